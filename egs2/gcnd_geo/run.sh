@@ -1,0 +1,26 @@
+#!/usr/bin/env bash
+# Predict-Then-Adapt, from a corpus to a WER table. With no option it runs the synthetic demo.
+#
+#   ./run.sh [--stage N] [--stop_stage N] [--ngpu N] [--nj N]
+#            [--corpus PATH] [--name NAME] [--config FILE] [--backbone DIR]
+#
+#   1 data     3 tokens and features   5 fine-tuning   7 GLoRIA   9 decoding   11 bundle
+#   2 split    4 backbone              6 LoRA          8 CRH     10 scoring
+#
+# Results go to data/NAME and exp/NAME beside this script. --help lists every option.
+set -euo pipefail
+recipe=$(cd -P "$(dirname "${BASH_SOURCE[0]}")" && pwd)
+
+"$recipe/local/setup.sh"
+# shellcheck source=egs2/gcnd_geo/path.sh
+. "$recipe/path.sh"
+# shellcheck source=egs2/gcnd_geo/cmd.sh
+. "$recipe/cmd.sh"
+# shellcheck source=egs2/gcnd_geo/db.sh
+. "$recipe/db.sh"
+
+exec "${launcher[@]}" espnet-geo run \
+    --work_dir "$recipe" \
+    ${corpus:+--corpus "$corpus"} \
+    ${backbone:+--backbone "$backbone"} \
+    "$@"

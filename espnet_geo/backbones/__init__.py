@@ -1,0 +1,1 @@
+"""The speech recognisers that get adapted."""

@@ -1,0 +1,56 @@
+"""Text to token ids and back."""
+
+import io
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import sentencepiece
+from espnet2.text.build_tokenizer import build_tokenizer
+from espnet2.text.token_id_converter import TokenIDConverter
+
+from espnet_geo.errors import InputError, first_line
+from espnet_geo.files import replacing
+
+
+class Tokens:
+    def __init__(self, config: Mapping[str, Any]) -> None:
+        self._tokenizer = build_tokenizer(config["token_type"], bpemodel=config["bpemodel"])
+        self._converter = TokenIDConverter(config["token_list"])
+        self.unknown_id: int = self._converter.unk_id
+        # ESPnet opens the file on first use, when it may have been moved or replaced.
+        self._tokenizer.text2tokens("")
+
+    def encode(self, text: str) -> list[int]:
+        return list(self._converter.tokens2ids(self._tokenizer.text2tokens(text)))
+
+    def names(self, ids: Sequence[int]) -> list[str]:
+        return list(self._converter.ids2tokens(ids))
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return str(self._tokenizer.tokens2text(self.names(ids)))
+
+
+def train_pieces(texts: Iterable[str], size: int, kind: str, path: Path) -> list[str]:
+    """Write a sentencepiece model of at most `size` pieces, and return ESPnet's token list."""
+    model = io.BytesIO()
+    try:
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=iter(texts),
+            model_writer=model,
+            model_type=kind,
+            vocab_size=size,
+            hard_vocab_limit=False,
+            character_coverage=1.0,
+            # The default rewrites letters such as ĳ and ʰ, which would then count as errors.
+            normalization_rule_name="identity",
+            bos_id=-1,
+            eos_id=-1,
+            minloglevel=2,
+        )
+    except (RuntimeError, ValueError) as error:
+        raise InputError(f"cannot make {size} {kind} tokens: {first_line(error)}") from error
+    with replacing(path) as scratch:
+        scratch.write_bytes(model.getvalue())
+    pieces = sentencepiece.SentencePieceProcessor(model_proto=model.getvalue())
+    return ["<blank>", *map(pieces.id_to_piece, range(len(pieces))), "<sos/eos>"]

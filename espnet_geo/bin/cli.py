@@ -1,0 +1,164 @@
+"""The `espnet-geo` command. Each subcommand imports what it needs, as torch takes seconds."""
+
+import argparse
+import json
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from espnet_geo.bin.console import add_decoding_switches, add_switch, console, given_search_options
+from espnet_geo.errors import InputError, Problems
+
+MAX_DEFAULT_JOBS = 4
+
+
+def _run(args: argparse.Namespace) -> None:
+    from espnet_geo.recipe.config import load_config
+    from espnet_geo.recipe.experiment import Experiment
+    from espnet_geo.recipe.runner import run_stages
+
+    config = load_config(args.config, args.seed)
+    sources = (args.corpus, args.standard_corpus, args.backbone)
+    experiment = Experiment(args.work_dir, args.name, config, *sources, args.ngpu, args.nj)
+    run_stages(experiment, args.stage, args.stop_stage)
+
+
+def _prepare(args: argparse.Namespace) -> None:
+    from espnet_geo.data.corpus import import_corpus
+    from espnet_geo.data.kaldi import write_directory
+
+    _refuse_filled(args.output_dir, "wav.scp")
+    utterances = import_corpus(args.source, args.output_dir / "audio")
+    write_directory(args.output_dir, utterances)
+    print(f"{len(utterances)} utterances in {args.output_dir}")
+
+
+def _decode(args: argparse.Namespace) -> None:
+    from espnet_geo.data.kaldi import read_speech
+    from espnet_geo.data.utterance import check_audio
+
+    problems = Problems()
+    utterances = read_speech(args.data_dir, problems)
+    check_audio(utterances, problems)
+    problems.raise_if_any()
+
+    from espnet_geo import load
+    from espnet_geo.decoding.directory import decode_to_folder, speech_of
+    from espnet_geo.nn.device import device_for
+
+    recognizer = load(args.model, device_for(args.ngpu), args.dtype, **given_search_options(args))
+    speech, ids = speech_of(utterances, recognizer.bundle), [u.id for u in utterances]
+    utt2coords = None if args.two_pass else args.data_dir / "utt2coords"
+    decode_to_folder(recognizer, speech, ids, utt2coords, args.output_dir)
+
+
+def _score(args: argparse.Namespace) -> None:
+    from espnet_geo.scoring.word_errors import WordErrors, score_files
+
+    total = WordErrors.pooled(score_files(args.ref, args.hyp).values())
+    if args.json:
+        print(json.dumps({"words": total.words, "errors": total.errors, "wer": total.wer}))
+    else:
+        rate = "undefined" if total.wer is None else f"{total.wer:.2f}%"
+        print(f"WER {rate} ({total.errors} errors in {total.words} words)")
+
+
+def _export(args: argparse.Namespace) -> None:
+    from espnet_geo.bundle import Bundle
+    from espnet_geo.geo.places import parse_place
+
+    _refuse_filled(args.output_dir, "config.yaml")
+    place = args.place and parse_place(*args.place)
+    Bundle.load(args.model).export(args.output_dir, place)
+    print(f"A stock ESPnet model, config.yaml and model.pth, is in {args.output_dir}")
+
+
+def _refuse_filled(folder: Path, name: str) -> None:
+    if (folder / name).exists():
+        raise InputError(f"{folder}: already holds {name}; give a new --output_dir")
+
+
+def _path(text: str) -> Path:
+    return Path(os.path.abspath(text))
+
+
+def _at_least(least: int) -> Callable[[str], int]:
+    def count(text: str) -> int:
+        if int(text) < least:
+            raise argparse.ArgumentTypeError(f"give {least} or more")
+        return int(text)
+
+    return count
+
+
+def get_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="espnet-geo", description="Dialect speech recognition that needs no metadata."
+    )
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(
+        name: str, job: Callable[[argparse.Namespace], None], help: str
+    ) -> argparse.ArgumentParser:
+        subparser = commands.add_parser(name, help=help, description=help, allow_abbrev=False)
+        subparser.set_defaults(job=job)
+        return subparser
+
+    run = command("run", _run, "run the numbered stages, from a corpus to a WER table and a model")
+    run.add_argument("--stage", type=int, default=1, help="the first stage (default: 1)")
+    run.add_argument("--stop_stage", type=int, default=11, help="the last stage (default: 11)")
+    run.add_argument("--name", default="demo", help="fills data/NAME and exp/NAME (default: demo)")
+    run.add_argument("--config", default="demo", help="a YAML file, or demo (default), gtrp, paper")
+    run.add_argument(
+        "--corpus", type=_path, help="a manifest or Kaldi directory (default: the demo)"
+    )
+    run.add_argument("--backbone", type=_path, help="an ESPnet model's folder (default: train one)")
+    run.add_argument("--standard_corpus", type=_path, help="speech to train the backbone on")
+    run.add_argument("--seed", type=int, help="overrides the configuration's seed")
+    run.add_argument("--work_dir", type=_path, default=".", help="holds data/ and exp/")
+    run.add_argument("--ngpu", type=_at_least(0), default=0, help="GPUs to train on (default: 0)")
+    jobs = min(MAX_DEFAULT_JOBS, os.cpu_count() or 1)
+    run.add_argument("--nj", type=_at_least(1), default=jobs, help="jobs for audio and decoding")
+
+    prepare = command("prepare", _prepare, "turn a corpus into one checked Kaldi directory")
+    prepare.add_argument("source", type=_path, help="a manifest or a Kaldi directory")
+    prepare.add_argument("--output_dir", type=_path, required=True)
+
+    decode = command("decode", _decode, "transcribe a Kaldi directory into 1best_recog/text")
+    decode.add_argument(
+        "--model", type=Path, required=True, help="a bundle or an ESPnet model's folder"
+    )
+    decode.add_argument("--data_dir", type=Path, required=True)
+    decode.add_argument("--output_dir", type=Path, required=True)
+    add_decoding_switches(decode)
+    decode.add_argument("--ngpu", type=int, choices=(0, 1), default=0)
+    decode.add_argument("--dtype", choices=("float32", "bfloat16"), default="float32")
+    as_in_espnet = "as in ESPnet (default: the bundle's setting)"
+    for name in ("beam_size", "nbest", "batch_size"):
+        decode.add_argument(f"--{name}", type=int, metavar="N", help=as_in_espnet)
+    for name in ("ctc_weight", "penalty", "maxlenratio", "minlenratio"):
+        decode.add_argument(f"--{name}", type=float, metavar="X", help=as_in_espnet)
+    add_switch(decode, "--normalize_length", as_in_espnet)
+
+    score = command("score", _score, "print the word error rate of a hypothesis file")
+    score.add_argument("--ref", type=Path, required=True)
+    score.add_argument("--hyp", type=Path, required=True)
+    score.add_argument("--json", action="store_true", help="print words, errors and wer as JSON")
+
+    export = command("export", _export, "write a bundle as a stock ESPnet model")
+    export.add_argument("--model", type=Path, required=True)
+    export.add_argument("--output_dir", type=Path, required=True)
+    export.add_argument(
+        "--place", nargs=2, metavar=("LAT", "LON"), help="fold the adapters in here"
+    )
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    args = get_parser().parse_args(argv)
+    with console():
+        args.job(args)
+
+
+if __name__ == "__main__":
+    main()

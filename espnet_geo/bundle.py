@@ -1,0 +1,158 @@
+"""A model with all that it needs: backbone, adapters, head and map."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from espnet_geo.backbones.espnet import Backbone
+from espnet_geo.errors import InputError
+from espnet_geo.files import read_mapping, write_text
+from espnet_geo.geo.bounds import Bounds
+from espnet_geo.geo.places import Place
+from espnet_geo.nn.adapters import Adapters, AdapterSettings
+from espnet_geo.nn.device import dtype_named
+from espnet_geo.nn.head import CoordinateHead, HeadSettings
+from espnet_geo.nn.weights import load_strictly, read_weights, write_weights
+
+FORMAT = 1
+INDEX = "bundle.json"
+PART_FILES = {"adapters": "adapters.safetensors", "head": "head.safetensors"}
+
+Part = Adapters | CoordinateHead
+
+
+def save_part(path: Path, part: Part, backbone: Backbone, bounds: Bounds) -> None:
+    """Adapters or a head, with the backbone and the map that they were trained for."""
+    facts = {
+        "kind": "adapters" if isinstance(part, Adapters) else "head",
+        "settings": asdict(part.settings),
+        "backbone": backbone.fingerprint,
+        "bounds": asdict(bounds),
+    }
+    write_weights(path, part.state_dict(), facts)
+
+
+@dataclass
+class Bundle:
+    backbone: Backbone
+    adapters: Adapters | None = None
+    head: CoordinateHead | None = None
+    bounds: Bounds | None = None
+    search: dict[str, Any] = field(default_factory=dict)  # the settings it was evaluated with
+    note: str = ""
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        """A bundle, or a stock ESPnet model's folder."""
+        return cls.around(Backbone.load(folder), folder)
+
+    @classmethod
+    def around(cls, backbone: Backbone, folder: Path) -> Self:
+        """The backbone with whatever else the folder that it came from holds."""
+        if not (folder / INDEX).exists():
+            if any((folder / name).exists() for name in PART_FILES.values()):
+                raise InputError(
+                    f"{folder}: has no {INDEX}; give a whole bundle, such as exp/NAME/model"
+                )
+            return cls(backbone)
+        index = read_mapping(folder / INDEX)
+        if index.get("format") != FORMAT:
+            raise InputError(
+                f"{folder / INDEX}: has format {index.get('format')}, "
+                f"but this espnet_geo reads format {FORMAT}; upgrade it"
+            )
+        try:
+            files = [folder / PART_FILES[part] for part in index["parts"]]
+            bounds = index["bounds"] and Bounds(
+                **{key: float(value) for key, value in index["bounds"].items()}
+            )
+            search, note = dict(index["search"]), str(index["note"])
+        except (KeyError, TypeError, ValueError, AttributeError) as error:
+            raise InputError(f"{folder / INDEX}: is damaged ({error!r}); copy it again") from error
+        bundle = cls(backbone, bounds=bounds, search=search, note=note)
+        for path in files:
+            bundle.add(path)
+        return bundle
+
+    def add(self, path: Path) -> Self:
+        """Load adapters or a head, refusing those made for another backbone or another map."""
+        state, facts = read_weights(path)
+        try:
+            trained_on, bounds = facts["backbone"], Bounds(**facts["bounds"])
+            if trained_on != self.backbone.fingerprint:
+                raise InputError(
+                    f"{path}: was trained on backbone {trained_on}, but {self.backbone.origin} "
+                    f"is {self.backbone.fingerprint}; use the two from one run"
+                )
+            if self.bounds not in (None, bounds):
+                raise InputError(
+                    f"{path}: has the map ({bounds}), but the rest of the model "
+                    f"has ({self.bounds}); use parts from one run"
+                )
+            part: Part
+            if facts["kind"] == "adapters":
+                part = self.adapters = Adapters(
+                    self.backbone.model, AdapterSettings(**facts["settings"])
+                )
+            else:
+                part = self.head = CoordinateHead(
+                    self.backbone.width, HeadSettings(**facts["settings"])
+                )
+        except (KeyError, TypeError) as error:
+            raise InputError(
+                f"{path}: holds neither adapters nor a head for {self.backbone.origin}"
+            ) from error
+        load_strictly(part, state, path, f"{facts['kind']} for {self.backbone.origin}")
+        part.eval().requires_grad_(False)
+        self.bounds = bounds
+        return self
+
+    def save(self, folder: Path) -> None:
+        self.backbone.save(folder / "model.safetensors")
+        parts = {name: part for name in PART_FILES if (part := getattr(self, name)) is not None}
+        for name, part in parts.items():
+            assert self.bounds
+            save_part(folder / PART_FILES[name], part, self.backbone, self.bounds)
+        index = {
+            "format": FORMAT,
+            "parts": list(parts),
+            "bounds": self.bounds and asdict(self.bounds),
+            "search": self.search,
+            "note": self.note,
+        }
+        write_text(folder / INDEX, json.dumps(index, indent=2, ensure_ascii=False) + "\n")
+
+    def export(self, folder: Path, place: Place | None) -> None:
+        """Write a stock ESPnet model: the backbone, or with a place the adapters folded into it."""
+        state = None
+        if place:
+            if not self.adapters:
+                raise InputError(f"{self.backbone.origin}: has no adapters to fold in at a place")
+            state = self.adapters.folded(self.backbone.model, self.coords([place]))
+        self.backbone.save(folder / "model.pth", state)
+
+    def to(self, device: str, dtype: str = "float32") -> Self:
+        """Gates and the head stay in float32."""
+        self.backbone.to(device, dtype_named(dtype))
+        if self.head:
+            self.head.to(device)
+        if self.adapters:
+            for _, factors in self.adapters.to(device).factors():
+                for weight in (factors.down, factors.up):
+                    weight.data = weight.data.to(dtype_named(dtype))
+        return self
+
+    @property
+    def needs_place(self) -> bool:
+        return self.adapters is not None and self.adapters.needs_place
+
+    def coords(self, places: Sequence[Place]) -> Tensor:
+        assert self.bounds
+        for place in set(places):
+            self.bounds.check(place)
+        return torch.from_numpy(self.bounds.scale(places)).to(self.backbone.device)

@@ -1,0 +1,1 @@
+"""The synthetic demo corpus. It says nothing about real dialects."""

@@ -1,0 +1,137 @@
+"""Batched joint CTC/attention beam search, with the hypotheses of ESPnet's BatchBeamSearch."""
+
+import math
+from itertools import count
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from espnet_geo.backbones.cached_decoder import CachedDecoder
+from espnet_geo.decoding.ctc_prefix import BLANK, CtcPrefixScorer
+from espnet_geo.decoding.options import SearchOptions
+
+# ESPnet's constants: how many of the decoder's tokens CTC rescores, and its end detection.
+PRE_BEAM_RATIO = 1.5
+END_MARGIN = 10.0
+END_STEPS_BACK = (2, 3, 4)
+
+
+class Hypothesis(NamedTuple):
+    token_ids: list[int]
+    score: float
+
+
+class Endings:
+    """One utterance's finished hypotheses, and whether more are worth waiting for."""
+
+    def __init__(self, frames: int, options: SearchOptions) -> None:
+        self._options = options
+        self._first_step, steps = options.length_limits(frames)
+        self.last_step = steps - 1
+        self._ranked: list[tuple[float, Hypothesis]] = []
+        self._best_at: dict[int, float] = {}
+
+    def add(self, step: int, hypothesis: Hypothesis) -> None:
+        if step < self._first_step:
+            return
+        self._best_at[step] = max(hypothesis.score, self._best_at.get(step, -math.inf))
+        # ESPnet counts the end token, and appends one more at the last step.
+        length = step + 1 + (step == self.last_step) if self._options.normalize_length else 1
+        self._ranked.append((hypothesis.score / length, hypothesis))
+        self._ranked.sort(key=lambda ranked: -ranked[0])
+        del self._ranked[self._options.nbest :]
+
+    def best(self) -> list[Hypothesis]:
+        return [hypothesis for _, hypothesis in self._ranked]
+
+    def settled(self, step: int, best_running: float) -> bool:
+        options = self._options
+        if best_running == -math.inf:
+            return True
+        # Where scores can only fall, stopping here changes no result. ESPnet searches on.
+        falling = options.penalty <= 0 and not options.normalize_length
+        if falling and len(self._ranked) == options.nbest and best_running < self._ranked[-1][0]:
+            return True
+        hopeless = max(self._best_at.values(), default=-math.inf) - END_MARGIN
+        return options.maxlenratio == 0 and all(
+            self._best_at.get(step - back, math.inf) < hopeless for back in END_STEPS_BACK
+        )
+
+
+def _pre_beam(attention: Tensor, size: int, eos: int) -> tuple[Tensor, Tensor]:
+    """The decoder's best tokens with their scores, and the end token, which is always tried."""
+    scores, candidates = attention.topk(size, dim=2, sorted=False)
+    end_score = attention[..., eos, None].masked_fill((candidates == eos).any(2, True), -math.inf)
+    return torch.cat([scores, end_score], dim=2), pad(candidates, (0, 1), value=eos)
+
+
+def beam_search(
+    decoder: CachedDecoder | None,
+    ctc: CtcPrefixScorer | None,
+    lengths: Tensor,
+    vocabulary: int,
+    sos: int,
+    eos: int,
+    options: SearchOptions,
+) -> list[list[Hypothesis]]:
+    """The best hypotheses of each utterance; none if no hypothesis met the length limits."""
+    results = [Endings(frames, options) for frames in lengths.tolist()]
+    running = results
+    every_token = torch.arange(vocabulary, device=lengths.device)
+    pre_beam = int(PRE_BEAM_RATIO * options.beam_size)
+    # (utterances, hypotheses); a slot whose hypothesis has ended scores -inf.
+    tokens = lengths.new_full((len(lengths), 1), sos)
+    scores = torch.zeros_like(tokens, dtype=torch.float32)
+    history = tokens[..., None][..., :0]
+
+    for step in count():
+        candidates = every_token.expand(*tokens.shape, -1)
+        gains = scores.new_zeros(())
+        if decoder:
+            gains = decoder.step(tokens)
+            if pre_beam < vocabulary:
+                gains, candidates = _pre_beam(gains, pre_beam, eos)
+            gains = (1 - options.ctc_weight) * gains
+        if ctc:
+            gains = gains + options.ctc_weight * ctc.score(candidates)
+        totals = (gains + options.penalty + scores[..., None]).flatten(1)
+        scores, chosen = totals.topk(min(options.beam_size, totals.size(1)), dim=1)
+        parents, tokens = chosen // candidates.size(2), candidates.flatten(1).gather(1, chosen)
+        history = torch.cat([history.take_along_dim(parents[..., None], 1), tokens[..., None]], 2)
+
+        at_limit = torch.tensor(
+            [step == endings.last_step for endings in running], device=scores.device
+        )
+        ended = ((tokens == eos) | at_limit[:, None]) & scores.isfinite()
+        finished = (ended.nonzero()[:, 0].tolist(), history[ended].tolist(), scores[ended].tolist())
+        for row, ids, score in zip(*finished, strict=True):
+            running[row].add(step, Hypothesis([i for i in ids if i not in (BLANK, eos)], score))
+        scores = scores.masked_fill(ended, -math.inf)
+
+        best_running = scores.amax(dim=1).tolist()
+        kept = [
+            row
+            for row, endings in enumerate(running)
+            if not endings.settled(step, best_running[row])
+        ]
+        if not kept:
+            break
+        if decoder:
+            decoder.follow(parents)
+        if ctc:
+            ctc.follow(parents, chosen, tokens)
+        if len(kept) < len(running):
+            running, rows = [running[row] for row in kept], lengths.new_tensor(kept)
+            tokens, scores, history = tokens[rows], scores[rows], history[rows]
+            for scorer in filter(None, (decoder, ctc)):
+                scorer.keep(rows)
+    return [endings.best() for endings in results]
+
+
+def greedy_ctc(logits: Tensor, eos: int) -> Hypothesis:
+    """The best path through (frames, vocabulary)."""
+    scores, path = logits.log_softmax(dim=1).max(dim=1)
+    ids = [i for i in path.unique_consecutive().tolist() if i not in (BLANK, eos)]
+    return Hypothesis(ids, float(scores.sum()))

@@ -1,0 +1,57 @@
+"""Reading text, and writing files whole or not at all."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from espnet_geo.errors import InputError
+
+
+def read_text(path: Path) -> str:
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}:{line}: not UTF-8 text; save it as UTF-8") from error
+    if "\0" in text:
+        raise InputError(f"{path}: not UTF-8 text; save it as UTF-8")
+    return text
+
+
+def read_mapping(path: Path) -> dict[str, Any]:
+    """Read a YAML or JSON file of `key: value` pairs."""
+    try:
+        mapping = yaml.load(read_text(path), yaml.CSafeLoader)
+    except yaml.YAMLError as error:
+        raise InputError(f"{path}: {' '.join(str(error).split())}") from error
+    if not isinstance(mapping, dict):
+        raise InputError(f"{path}: expected `key: value` pairs")
+    return mapping
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a scratch path that becomes `path` if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".partial.{path.name}")
+    try:
+        yield scratch
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text(text, encoding="utf-8", newline="")
+
+
+def copy_file(source: Path, target: Path) -> None:
+    with replacing(target) as scratch:
+        shutil.copyfile(source, scratch)

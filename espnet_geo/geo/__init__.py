@@ -1,0 +1,1 @@
+"""Places on the globe and the map that a model covers."""

@@ -1,0 +1,69 @@
+"""The map of a model: the box that turns degrees into coordinates in [-1, 1]."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from espnet_geo.errors import InputError
+from espnet_geo.geo.places import FAR_KM, Place, distance_km, refuse_swapped
+
+MIN_HALF_SPAN = 0.05
+
+
+def _wrap(lon: np.ndarray) -> np.ndarray:
+    return (lon + 180) % 360 - 180
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """The middle of the box and its half-spans, in degrees."""
+
+    lat: float
+    lon: float
+    half_lat: float
+    half_lon: float
+
+    @classmethod
+    def around(cls, places: Collection[Place]) -> Self:
+        lats, lons = np.sort(np.array(list(places)), axis=0).T
+        # The box leaves out the widest empty stretch of longitude, wherever that lies.
+        gaps = np.diff(lons, append=lons[0] + 360)
+        east, half_lon = lons[gaps.argmax()], (360 - gaps.max()) / 2
+        half_lat = (lats[-1] - lats[0]) / 2
+        # Places along one line would otherwise blow a small step off it up to a huge coordinate.
+        least = max(MIN_HALF_SPAN, half_lat / 8, half_lon / 8)
+        box = (
+            lats[0] + half_lat,
+            _wrap(east - half_lon),
+            max(half_lat, least),
+            max(half_lon, least),
+        )
+        return cls(*(round(float(degrees), 6) for degrees in box))
+
+    def scale(self, places: Sequence[Place]) -> np.ndarray:
+        """(places, 2). A place outside the box lies outside [-1, 1]."""
+        lats, lons = np.array(places, dtype=np.float64).T
+        scaled = [(lats - self.lat) / self.half_lat, _wrap(lons - self.lon) / self.half_lon]
+        return np.stack(scaled, axis=1).astype(np.float32)
+
+    def unscale(self, coords: np.ndarray) -> list[Place]:
+        lats, lons = (coords.astype(np.float64) * (self.half_lat, self.half_lon)).T
+        lats, lons = np.clip(lats + self.lat, -90, 90), _wrap(lons + self.lon)
+        return [Place(*pair) for pair in np.stack([lats, lons], axis=1).round(5).tolist()]
+
+    def check(self, place: Place) -> None:
+        """Refuse a place so far off the map that its gates would mean nothing."""
+        if np.abs(self.scale([place])).max() <= 1:
+            return
+        middle, *corners = self.unscale(np.array([[0, 0], [1, 1], [-1, 1]]))
+        reach_km = 2 * max(distance_km(middle, corner) for corner in corners)
+        refuse_swapped(place, middle, reach_km)
+        if (distance := distance_km(place, middle)) > reach_km + FAR_KM:
+            raise InputError(
+                f"`{place}` is {distance:.0f} km from the model's map ({self}); give a nearer place"
+            )
+
+    def __str__(self) -> str:
+        return f"latitude {self.lat} +/- {self.half_lat}, longitude {self.lon} +/- {self.half_lon}"

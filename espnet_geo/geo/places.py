@@ -1,0 +1,71 @@
+"""A place is a latitude and a longitude in degrees."""
+
+import math
+from collections.abc import Collection
+from typing import NamedTuple
+
+import numpy as np
+from geopy.distance import great_circle
+
+from espnet_geo.errors import InputError
+
+# Nearer than this, a place is an outlier at worst; no slip of the pen is suspected.
+FAR_KM = 500.0
+
+
+class Place(NamedTuple):
+    lat: float
+    lon: float
+
+    def __str__(self) -> str:
+        return f"{self.lat} {self.lon}"
+
+
+def parse_place(lat: str | float, lon: str | float) -> Place:
+    return Place(_degrees(lat, "latitude", 90), _degrees(lon, "longitude", 180))
+
+
+def _degrees(value: str | float, name: str, limit: int) -> float:
+    try:
+        # No coordinate reaches 1,000, so a comma can only be a decimal one.
+        degrees = float(str(value).replace(",", ".").replace("\N{MINUS SIGN}", "-"))
+    except ValueError:
+        degrees = math.nan
+    if not abs(degrees) <= limit:
+        raise InputError(f"{name} is {value!r}; give decimal degrees from -{limit} to {limit}")
+    return degrees
+
+
+def distance_km(a: Place, b: Place) -> float:
+    return float(great_circle(a, b).km)
+
+
+def unit_vectors(places: Collection[Place]) -> np.ndarray:
+    lat, lon = np.radians(np.array(list(places))).T
+    return np.stack([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)], axis=1)
+
+
+def centre(places: Collection[Place]) -> Place:
+    """The mean on the sphere, which holds across the 180th meridian."""
+    x, y, z = unit_vectors(places).mean(axis=0)
+    return Place(math.degrees(math.atan2(z, math.hypot(x, y))), math.degrees(math.atan2(y, x)))
+
+
+def refuse_swapped(place: Place, middle: Place, reach_km: float) -> None:
+    """Refuse a place that is far from an area, but in it once its two numbers are swapped."""
+    if abs(place.lon) > 90:
+        return
+    swapped = Place(place.lon, place.lat)
+    distance = distance_km(place, middle)
+    if distance > reach_km + FAR_KM and distance_km(swapped, middle) < distance / 4:
+        raise InputError(
+            f"`{place}` is {distance:.0f} km from the other places; "
+            f"latitude comes first, so swap it to `{swapped}`"
+        )
+
+
+def typical_area(places: Collection[Place]) -> tuple[Place, float]:
+    """A middle and a reach in km that a minority of wrong places cannot move."""
+    vectors = unit_vectors(places)
+    middle = list(places)[int((vectors @ np.median(vectors, axis=0)).argmax())]
+    return middle, 5 * float(np.median([distance_km(place, middle) for place in places]))

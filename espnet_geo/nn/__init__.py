@@ -1,0 +1,1 @@
+"""Adapters and the coordinate head, independent of any backbone."""

@@ -1,0 +1,72 @@
+"""Weights on disk. Loading is strict, and never runs code from the file."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from espnet_geo.errors import InputError, first_line
+from espnet_geo.files import replacing
+
+State = Mapping[str, Tensor]
+
+
+def read_weights(path: Path) -> tuple[State, dict[str, Any]]:
+    """The tensors, and the facts that `write_weights` stored with them."""
+    try:
+        if path.suffix == ".safetensors":
+            with safetensors.safe_open(path, "pt") as file:
+                facts = json.loads((file.metadata() or {}).get("espnet_geo", "{}"))
+            return safetensors.torch.load_file(path), facts
+        state = torch.load(path, map_location="cpu", weights_only=True)
+    except Exception as error:  # a damaged pickle can raise anything
+        reason = "it holds more than tensors" if "weights_only" in str(error) else first_line(error)
+        raise InputError(f"{path}: cannot be read as weights: {reason}") from error
+    if not isinstance(state, dict) or not all(
+        isinstance(value, Tensor) for value in state.values()
+    ):
+        raise InputError(f"{path}: is not a model's state; give a file such as valid.acc.ave.pth")
+    return state, {}
+
+
+def write_weights(path: Path, state: State, facts: Mapping[str, Any] = {}) -> None:
+    state = {key: tensor.cpu().contiguous() for key, tensor in state.items()}
+    with replacing(path) as scratch:
+        if path.suffix == ".safetensors":
+            # save_file would make the file unreadable to the user's group.
+            scratch.write_bytes(safetensors.torch.save(state, {"espnet_geo": json.dumps(facts)}))
+        else:
+            torch.save(state, scratch)
+
+
+def load_strictly(module: nn.Module, state: State, path: Path, expected: object) -> None:
+    try:
+        missing, unexpected = module.load_state_dict(state, strict=False)
+    except RuntimeError as error:
+        mismatch = str(error).splitlines()[1].strip()
+        raise InputError(f"{path}: does not fit {expected}: {mismatch}") from error
+    faults = [
+        f"{verb} {len(keys)} tensors, such as {keys[0]}"
+        for verb, keys in (("lacks", missing), ("has no use for", unexpected))
+        if keys
+    ]
+    if faults:
+        raise InputError(f"{path}: does not fit {expected}, which {' and '.join(faults)}")
+
+
+def fingerprint(state: State) -> str:
+    digest = hashlib.sha256()
+    for key in sorted(state):
+        digest.update(key.encode())
+        digest.update(state[key].cpu().contiguous().numpy().data)
+    return digest.hexdigest()[:16]
+
+
+def count_parameters(module: nn.Module) -> int:
+    return sum(parameter.numel() for parameter in module.parameters())

@@ -1,0 +1,112 @@
+"""One run's options, and where its files go."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from espnet_geo.errors import InputError
+from espnet_geo.recipe.config import Config
+
+STANDARD_SETS = ("standard_train", "standard_dev")
+FEATURE_FILES = ("feats.scp", "speech_shape", "text_int")
+
+
+@dataclass(frozen=True)
+class System:
+    """A row of the comparison: the stages whose results it loads, and the places it is told."""
+
+    title: str
+    backbone: str = "finetuned"
+    adapters: str | None = None
+    places: str | None = None  # "true", "shuffled" or "predicted"
+
+
+SYSTEMS = {
+    "pretrained": System("Pretrained", backbone="backbone"),
+    "finetuned": System("Fine-tuned"),
+    "lora": System("LoRA", adapters="lora"),
+    "gloria_oracle": System("GLoRIA, true place", adapters="gloria", places="true"),
+    "crh_gloria": System("CRH+GLoRIA", adapters="gloria", places="predicted"),
+    "gloria_shuffled": System("GLoRIA, shuffled", adapters="gloria", places="shuffled"),
+}
+
+
+@dataclass(frozen=True)
+class Experiment:
+    work_dir: Path
+    name: str
+    config: Config
+    corpus: Path | None = None  # None: the demo corpus
+    standard_corpus: Path | None = None  # None: synthetic speech
+    backbone: Path | None = None  # None: trained here
+    ngpu: int = 0
+    nj: int = 1
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"\w[\w.+-]*", self.name):
+            raise InputError(f"--name {self.name!r} must be letters, digits and . _ + -")
+        if self.backbone and self.standard_corpus:
+            raise InputError("--standard_corpus trains a backbone; leave it out, or --backbone")
+        if not (self.backbone or self.standard_corpus or self.config.demo.standard_recordings):
+            raise InputError(
+                "this configuration needs --backbone, or --standard_corpus to train one"
+            )
+
+    @property
+    def data(self) -> Path:
+        return self.work_dir / "data" / self.name
+
+    @property
+    def exp(self) -> Path:
+        return self.work_dir / "exp" / self.name
+
+    @property
+    def logs(self) -> Path:
+        return self.exp / "log"
+
+    @property
+    def features(self) -> Path:
+        return self.exp / "features"
+
+    @property
+    def untrained_config(self) -> Path:
+        """The model's settings with its tokens, from which features and backbone are made."""
+        return self.exp / "tokens" / "config.yaml"
+
+    @property
+    def bounds_file(self) -> Path:
+        return self.features / "bounds.json"
+
+    @property
+    def note_file(self) -> Path:
+        """One sentence on what the corpus is, which every table repeats."""
+        return self.data / "all" / "note"
+
+    @property
+    def evaluated(self) -> Path:
+        return self.data / self.config.evaluate_on
+
+    @property
+    def training_sets(self) -> tuple[str, ...]:
+        return ("train", "dev", *(() if self.backbone else STANDARD_SETS))
+
+    def model_files(self, stage: str) -> list[Path]:
+        return [self.exp / stage / "config.yaml", self.weights(stage)]
+
+    def weights(self, stage: str) -> Path:
+        return self.exp / stage / "model.pth"
+
+    def part(self, stage: str) -> Path:
+        """The file of a stage that trains adapters or the head."""
+        return self.exp / stage / ("head.safetensors" if stage == "crh" else "adapters.safetensors")
+
+    def parts_of(self, system: System) -> list[Path]:
+        stages = (system.adapters, "crh" if system.places == "predicted" else None)
+        return [self.part(stage) for stage in stages if stage]
+
+    def summary(self, stage: str) -> Path:
+        """The stage's count of trainable parameters."""
+        return self.exp / stage / "summary.json"
+
+    def hypotheses(self, system: str) -> Path:
+        return self.exp / "decode" / system / "1best_recog" / "text"

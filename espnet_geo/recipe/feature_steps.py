@@ -1,0 +1,97 @@
+"""Stage 3: tokens, and the features that every epoch of training reads."""
+
+import json
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+
+import torch
+from omniio import kaldi as archives
+
+from espnet_geo.backbones.espnet import Backbone
+from espnet_geo.backbones.espnet_files import read_config
+from espnet_geo.backbones.tokens import train_pieces
+from espnet_geo.data import kaldi
+from espnet_geo.data.utterance import Utterance, waveforms
+from espnet_geo.errors import InputError
+from espnet_geo.files import write_text
+from espnet_geo.geo.bounds import Bounds
+from espnet_geo.nn.device import cores_shared_by
+from espnet_geo.recipe.experiment import STANDARD_SETS, Experiment
+from espnet_geo.recipe.jobs import run_jobs
+
+log = logging.getLogger(__name__)
+
+
+def make_tokens(run: Experiment) -> None:
+    if run.backbone:
+        backbone = Backbone.load(run.backbone)
+        log.info("  keeping the backbone's own tokens")
+    else:
+        pieces = run.untrained_config.with_name("bpe.model")
+        texts = [kaldi.read_texts(run.data / name / "text") for name in ("standard_train", "train")]
+        settings = run.config.tokens
+        token_list = train_pieces(
+            (text for table in texts for text in table.values()),
+            settings.size,
+            settings.kind,
+            pieces,
+        )
+        tokens = {"token_type": "bpe", "bpemodel": str(pieces), "token_list": token_list}
+        backbone = Backbone(run.config.model | tokens, "model, in the configuration")
+    log.info(f"  {backbone.model.vocab_size} tokens")
+    backbone.save_config(run.untrained_config.parent)
+
+
+def make_features(run: Experiment) -> None:
+    backbone = Backbone(read_config(run.untrained_config), run.untrained_config)
+    sets = {
+        name: kaldi.read_directory(run.data / name, with_places=name not in STANDARD_SETS)
+        for name in run.training_sets
+    }
+    bounds = Bounds.around({utterance.known_place for utterance in sets["train"]})
+    write_text(run.bounds_file, json.dumps(asdict(bounds)))
+    for name, utterances in sets.items():
+        _store(run, name, backbone, utterances)
+        if name not in STANDARD_SETS:
+            coords = bounds.scale([utterance.known_place for utterance in utterances])
+            lines = {u.id: f"{y} {x}" for u, (y, x) in zip(utterances, coords, strict=True)}
+            kaldi.write_table(run.features / name / "coords", lines)
+
+
+def _store(run: Experiment, name: str, backbone: Backbone, utterances: list[Utterance]) -> None:
+    folder = run.features / name
+    folder.mkdir()
+    ids = {utterance.id: backbone.tokens.encode(utterance.text) for utterance in utterances}
+
+    @torch.inference_mode()
+    def extract(job: int, shard: Sequence[Utterance]) -> Iterator[tuple[str, str, str] | None]:
+        path = folder / f"feats.{job}.ark"
+        with path.open("wb") as ark:
+            for utterance, samples in waveforms(shard, backbone.sample_rate):
+                features = backbone.features(samples) if ids[utterance.id] else None
+                if features is None:
+                    yield None
+                    continue
+                # An entry is the id, a space, and the matrix that the offset points to.
+                offset = ark.tell() + len(utterance.id.encode()) + 1
+                archives.save_ark(ark, {utterance.id: features.numpy()})
+                yield utterance.id, f"{path}:{offset}", ",".join(map(str, features.shape))
+
+    with cores_shared_by(run.nj):
+        stored = list(
+            filter(None, run_jobs(extract, utterances, run.nj, run.logs / f"features_{name}"))
+        )
+    if not stored:
+        raise InputError(f"{run.data / name}: no utterance has both a text and enough audio")
+    kaldi.write_table(folder / "feats.scp", {key: entry for key, entry, _ in stored})
+    kaldi.write_table(folder / "speech_shape", {key: shape for key, _, shape in stored})
+    kaldi.write_table(
+        folder / "text_int", {key: " ".join(map(str, ids[key])) for key, *_ in stored}
+    )
+
+    tokens = [token for text in ids.values() for token in text]
+    unknown = 100 * tokens.count(backbone.tokens.unknown_id) / len(tokens)
+    log.info(f"  {name}: {unknown:.2f}% of the tokens are unknown")
+    if dropped := len(utterances) - len(stored):
+        log.warning(f"{name}: {dropped} utterances with no text or too little audio are left out")

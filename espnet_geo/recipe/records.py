@@ -1,0 +1,96 @@
+"""Completion records: a step is skipped only when its settings and inputs are as they were."""
+
+import hashlib
+import json
+import os
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from espnet_geo.errors import InputError
+from espnet_geo.files import read_text, write_text
+
+
+@dataclass(frozen=True)
+class Step:
+    name: str
+    run: Callable[[], None]
+    settings: dict[str, Any]
+    inputs: Sequence[Path]  # compared by content
+    folders: Sequence[Path]  # the step's own; emptied when it starts afresh
+    outputs: Sequence[Path] = ()  # what must remain; by default, all that it wrote in its folders
+    bulk_inputs: Iterable[Path] = ()  # too large to read each time: compared by size and date
+    trains: bool = False  # resumes when cut short, and its last result is set aside, not deleted
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+
+def _stamp(paths: Iterable[Path]) -> str:
+    stats = [(str(path), path.stat()) for path in sorted(set(paths)) if path.exists()]
+    stamps = [(name, stat.st_size, stat.st_mtime_ns) for name, stat in stats]
+    return hashlib.sha256(json.dumps(stamps).encode()).hexdigest()[:16]
+
+
+def _differences(old: Any, new: Any, name: str = "") -> list[str]:
+    if not (isinstance(old, dict) and isinstance(new, dict)):
+        return [] if old == new else [name]
+    return [
+        difference
+        for key in {**old, **new}
+        for difference in _differences(old.get(key), new.get(key), f"{name}.{key}" if name else key)
+    ]
+
+
+class Record:
+    def __init__(self, path: Path, step: Step, work_dir: Path) -> None:
+        self._path, self._step, self._work_dir = path, step, work_dir
+        if missing := [path for path in step.inputs if not path.is_file()]:
+            raise InputError(f"{missing[0]}: is missing; run the stage that writes it")
+        inputs = {self._name(path): _digest(path) for path in step.inputs}
+        inputs["audio or features"] = _stamp(step.bulk_inputs)
+        self._key = json.loads(json.dumps({"settings": step.settings, "inputs": inputs}))
+        self._stored = json.loads(read_text(path)) if path.exists() else None
+
+    def changes(self) -> list[str]:
+        """The settings and inputs that differ from the last start."""
+        if self._stored is None:
+            return []
+        return [
+            name
+            for kind, now in self._key.items()
+            for name in _differences(self._stored[kind], now)
+        ]
+
+    @property
+    def started(self) -> bool:
+        return self._stored is not None
+
+    @property
+    def finished(self) -> bool:
+        return self._stored is not None and "outputs" in self._stored
+
+    def missing_output(self) -> str | None:
+        outputs = self._stored["outputs"] if self._stored and self.finished else []
+        return next((name for name in outputs if not (self._work_dir / name).exists()), None)
+
+    def start(self) -> None:
+        write_text(self._path, json.dumps(self._key, indent=1))
+
+    def forget(self) -> None:
+        self._path.unlink(missing_ok=True)
+
+    def finish(self) -> None:
+        written = (path for folder in self._step.folders for path in sorted(folder.rglob("*")))
+        outputs = [self._name(path) for path in self._step.outputs or written]
+        write_text(self._path, json.dumps({**self._key, "outputs": outputs}, indent=1))
+
+    def _name(self, path: Path) -> str:
+        return (
+            os.path.relpath(path, self._work_dir)
+            if path.is_relative_to(self._work_dir)
+            else str(path)
+        )

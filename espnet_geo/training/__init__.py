@@ -1,0 +1,1 @@
+"""Training of backbones, adapters and the coordinate head."""

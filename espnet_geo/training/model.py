@@ -1,0 +1,61 @@
+"""What ESPnet's trainer trains: a whole backbone, or adapters on a frozen one."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+from espnet2.train.abs_espnet_model import AbsESPnetModel
+from torch import Tensor, nn
+
+from espnet_geo.nn.adapters import Adapters
+from espnet_geo.nn.view import view
+
+
+class TrainedModel(AbsESPnetModel):  # type: ignore[misc]
+    """Takes stored features. Its state is the part that learns, under that part's own keys.
+
+    A backbone's checkpoints therefore load in stock ESPnet, and the adapters' stay small.
+    """
+
+    def __init__(
+        self, asr: nn.Module, adapters: Adapters | None, penalty_weights: Mapping[str, float]
+    ) -> None:
+        super().__init__()
+        self.asr = asr.requires_grad_(False) if adapters else asr
+        self.adapters = adapters
+        self.penalty_weights = penalty_weights
+
+    @property
+    def learning(self) -> nn.Module:
+        return self.adapters or self.asr
+
+    def state_dict(self) -> dict[str, Any]:
+        return self.learning.state_dict()
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> object:
+        return self.learning.load_state_dict(state_dict, strict)
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        if self.adapters:
+            # Running statistics would drift, and pass one would no longer be what the head knows.
+            for module in self.asr.modules():
+                if isinstance(module, nn.BatchNorm1d):
+                    module.eval()
+        return self
+
+    def forward(
+        self, coords: Tensor | None = None, **batch: Any
+    ) -> tuple[Tensor, dict[str, Tensor], Tensor]:
+        asr, penalties = view(self.asr, {"frontend": None}), {}
+        if self.adapters:
+            gates = self.adapters.gates(coords)
+            asr, penalties = self.adapters.bind(asr, gates), self.adapters.penalties(gates)
+        # The statistic `loss` stays the recognition loss, so all systems pick their epoch alike.
+        loss, stats, weight = asr(**batch)
+        for name, penalty in penalties.items():
+            loss = loss + self.penalty_weights[name] * penalty
+            stats[name] = penalty.detach()[None]
+        return loss, stats, weight
+
+    def collect_feats(self, speech: Tensor, speech_lengths: Tensor, **_: Any) -> dict[str, Tensor]:
+        return {"feats": speech, "feats_lengths": speech_lengths}

@@ -1,0 +1,80 @@
+"""Backbone and adapter training as an ESPnet task."""
+
+import argparse
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+from espnet2.tasks.asr import ASRTask
+from espnet2.train.collate_fn import CommonCollateFn
+
+from espnet_geo.errors import InputError
+from espnet_geo.files import write_text
+from espnet_geo.nn.adapters import Adapters, AdapterSettings
+from espnet_geo.nn.weights import load_strictly, read_weights
+from espnet_geo.training.model import TrainedModel
+from espnet_geo.training.trainer import GeoTrainer
+
+_DEFAULTS = {
+    "best_model_criterion": [["valid", "loss", "min"]],
+    "keep_nbest_models": 1,
+    "use_matplotlib": False,
+    "use_tensorboard": False,
+}
+# These would redraw or reload the backbone, or add ESPnet's own adapters to it.
+_REFUSED = ("init_param", "use_adapter", "pretrain_path")
+
+
+class GeoTask(ASRTask):  # type: ignore[misc]
+    trainer = GeoTrainer
+
+    @classmethod
+    def add_task_arguments(cls, parser: argparse.ArgumentParser) -> None:
+        super().add_task_arguments(parser)
+        parser.add_argument("--start_weights", help="Weights to start from, loaded strictly")
+        parser.add_argument("--low_rank", type=yaml.safe_load, help="Adapter rule, rank, targets")
+        parser.add_argument("--penalty_weights", type=yaml.safe_load, default={})
+
+    @classmethod
+    def optional_data_names(cls, train: bool = True, inference: bool = False) -> tuple[str, ...]:
+        return ("coords",)
+
+    @classmethod
+    def build_collate_fn(cls, args: argparse.Namespace, train: bool) -> Any:
+        return CommonCollateFn(float_pad_value=0.0, int_pad_value=-1, not_sequence=["coords"])
+
+    @classmethod
+    def build_model(cls, args: argparse.Namespace) -> TrainedModel:
+        asr = super().build_model(args)
+        if args.start_weights:
+            path = Path(args.start_weights)
+            load_strictly(asr, read_weights(path)[0], path, "the training configuration")
+        adapters = Adapters(asr, AdapterSettings(**args.low_rank)) if args.low_rank else None
+        return TrainedModel(asr, adapters, args.penalty_weights)
+
+
+def check_options(options: Mapping[str, Any]) -> None:
+    known = vars(GeoTask.get_parser().parse_args([]))
+    for name in options:
+        if name not in known or name in _REFUSED:
+            raise InputError(f"{name} is no ESPnet training option that works here; remove it")
+
+
+def train(options: Mapping[str, Any], folder: Path, train_set: Path, dev_set: Path) -> Path:
+    """Train on two folders of stored features, or resume. Returns the chosen weights."""
+    check_options(options)
+    settings = _DEFAULTS | dict(options) | {"output_dir": str(folder), "resume": True}
+    inputs = [("feats.scp", "speech", "kaldi_ark"), ("text_int", "text", "text_int")]
+    if settings.get("low_rank"):
+        inputs.append(("coords", "coords", "text_float"))
+    for mode, features in (("train", train_set), ("valid", dev_set)):
+        settings[f"{mode}_shape_file"] = [str(features / "speech_shape")]
+        settings[f"{mode}_data_path_and_name_and_type"] = [
+            [str(features / file), name, kind] for file, name, kind in inputs
+        ]
+    write_text(folder / "train.yaml", yaml.safe_dump(settings, allow_unicode=True))
+    args = GeoTask.get_parser().parse_args(["--config", str(folder / "train.yaml")])
+    GeoTask.main(args)
+    phase, statistic, _ = args.best_model_criterion[0]
+    return folder / f"{phase}.{statistic}.ave.pth"

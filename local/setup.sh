@@ -1,0 +1,58 @@
+#!/usr/bin/env bash
+# Builds .venv from requirements.lock and installs espeak-ng. Does nothing when both are in place.
+set -euo pipefail
+root=$(cd -P "$(dirname "${BASH_SOURCE[0]}")" && cd .. && pwd)
+venv=$root/.venv
+uv_version=0.14.0
+
+stop() {
+    echo "error: $1" >&2
+    exit 1
+}
+
+# ESPnet needs 3.12 or 3.13, and python3 is often older. uv does not look among pyenv's versions.
+find_python() {
+    local python
+    for python in ${PYTHON:+"$PYTHON"} python3.12 python3.13 python3 \
+        "${PYENV_ROOT:-$HOME/.pyenv}"/versions/3.1[23]*/bin/python; do
+        "$python" -c 'import sys; assert sys.version_info[:2] in ((3, 12), (3, 13)); print(sys.executable)' \
+            2>/dev/null && return
+    done
+    echo 3.12 # uv downloads it
+}
+
+build_venv() {
+    local python uv
+    python=$(find_python)
+    if ! uv=$(command -v uv); then
+        uv=$root/.tools/bin/uv
+        for pip_owner in "$python" python3; do
+            [ -x "$uv" ] || "$pip_owner" -m pip install --quiet --target "$root/.tools" \
+                "uv==$uv_version" 2>/dev/null || true
+        done
+        [ -x "$uv" ] || stop "pip could not install uv; run: sudo apt-get install python3-pip"
+    fi
+    echo "Building $venv; the first time, this downloads about 3 GB." >&2
+    "$uv" venv --quiet --allow-existing --python "$python" "$venv" ||
+        stop "found no Python 3.12 or 3.13; run: pyenv install 3.12 (or set PYTHON to one)"
+    "$uv" pip install --quiet --python "$venv" --compile-bytecode -r "$root/requirements.lock"
+    "$uv" pip install --quiet --python "$venv" --no-deps --no-build-isolation --editable "$root"
+}
+
+install_espeak() {
+    local as_root=(env)
+    [ "$(id -u)" = 0 ] || as_root=(sudo -n env)
+    "${as_root[@]}" apt-get update -qq &&
+        "${as_root[@]}" DEBIAN_FRONTEND=noninteractive apt-get install -y -qq espeak-ng
+}
+
+# A moved checkout needs its scripts rewritten, so its path is part of the stamp.
+stamp=$({ echo "$root" && cat "$root/requirements.lock" "$root/pyproject.toml"; } | cksum)
+if [ ! -x "$venv/bin/python" ] || [ "$(cat "$venv/.stamp" 2>/dev/null)" != "$stamp" ]; then
+    build_venv
+    echo "$stamp" >"$venv/.stamp"
+fi
+
+# A run with its own corpus and backbone does without it, so this is not fatal.
+command -v espeak-ng >/dev/null || install_espeak >/dev/null 2>&1 ||
+    echo "The demo and the tests need espeak-ng; run: sudo apt-get install espeak-ng" >&2

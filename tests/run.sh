@@ -1,0 +1,15 @@
+#!/usr/bin/env bash
+# Sets up what is missing, then runs lint, types and tests. Arguments go to pytest.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+local/setup.sh
+# shellcheck source=egs2/gcnd_geo/path.sh
+. egs2/gcnd_geo/path.sh
+
+ruff check .
+ruff format --check .
+shellcheck .ci/run tests/*.sh local/*.sh egs2/*/*.sh
+lint-imports
+mypy
+pytest "$@"
