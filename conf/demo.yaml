@@ -48,9 +48,9 @@ backbone_training:
   scheduler_conf: {max_steps: 800}
 
 finetuning:
-  num_iters_per_epoch: 200
+  num_iters_per_epoch: 50
   optim_conf: {lr: 0.003}
-  scheduler_conf: {max_steps: 400}
+  scheduler_conf: {max_steps: 100}
 
 adapter_training:
   num_iters_per_epoch: 400
@@ -59,6 +59,6 @@ adapter_training:
 
 adapters: {rank: 16}
 
-head: {max_epoch: 40, batch_size: 16, lr: 0.01, warmup_steps: 100}
+head: {max_epoch: 100, batch_size: 16, lr: 0.02, warmup_steps: 100}
 
 decoding: {beam_size: 10, ctc_weight: 0.7}

@@ -47,19 +47,14 @@ class Bundle:
     note: str = ""
 
     @classmethod
-    def load(cls, folder: Path) -> Self:
-        """A bundle, or a stock ESPnet model's folder."""
-        return cls.around(Backbone.load(folder), folder)
-
-    @classmethod
-    def around(cls, backbone: Backbone, folder: Path) -> Self:
-        """The backbone with whatever else the folder that it came from holds."""
+    def load(cls, folder: Path, backbone: Backbone | None = None) -> Self:
+        """A bundle, or a stock ESPnet model's folder. `backbone` stands in for the folder's."""
         if not (folder / INDEX).exists():
             if any((folder / name).exists() for name in PART_FILES.values()):
                 raise InputError(
                     f"{folder}: has no {INDEX}; give a whole bundle, such as exp/NAME/model"
                 )
-            return cls(backbone)
+            return cls(backbone or Backbone.load(folder))
         index = read_mapping(folder / INDEX)
         if index.get("format") != FORMAT:
             raise InputError(
@@ -74,7 +69,7 @@ class Bundle:
             search, note = dict(index["search"]), str(index["note"])
         except (KeyError, TypeError, ValueError, AttributeError) as error:
             raise InputError(f"{folder / INDEX}: is damaged ({error!r}); copy it again") from error
-        bundle = cls(backbone, bounds=bounds, search=search, note=note)
+        bundle = cls(backbone or Backbone.load(folder), bounds=bounds, search=search, note=note)
         for path in files:
             bundle.add(path)
         return bundle

@@ -69,7 +69,7 @@ def _load(args: argparse.Namespace) -> Bundle:
     overrides = {
         name: value for name in ("token_type", "bpemodel") if (value := getattr(args, name))
     }
-    return Bundle.around(Backbone.from_files(config, weights, overrides), weights.parent)
+    return Bundle.load(weights.parent, Backbone.from_files(config, weights, overrides))
 
 
 def _inputs(args: argparse.Namespace) -> tuple[Path, str, Path]:

@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Mapping
+from contextlib import redirect_stderr
 from pathlib import Path
 from typing import Any
 
@@ -75,6 +76,7 @@ def train(options: Mapping[str, Any], folder: Path, train_set: Path, dev_set: Pa
         ]
     write_text(folder / "train.yaml", yaml.safe_dump(settings, allow_unicode=True))
     args = GeoTask.get_parser().parse_args(["--config", str(folder / "train.yaml")])
-    GeoTask.main(args)
+    with (folder / "stderr.log").open("a", encoding="utf-8") as noise, redirect_stderr(noise):
+        GeoTask.main(args)
     phase, statistic, _ = args.best_model_criterion[0]
     return folder / f"{phase}.{statistic}.ave.pth"

@@ -18,7 +18,7 @@ from espnet_geo.data.utterance import NO_REGION, Utterance
 from espnet_geo.errors import InputError
 from espnet_geo.geo.places import Place
 
-VOICES = ("m1", "m2", "m3", "m4", "m5", "m6", "m7", "f1", "f2", "f3", "f4", "f5")
+VOICES = ("m1", "m3", "m4", "f2", "f3", "f4")
 PITCHES = (35, 65)
 WORDS_PER_MINUTE = (175, 215)
 WORDS_PER_PHRASE = 12

@@ -14,7 +14,7 @@ from espnet_geo.geo.places import Place
 
 KM_PER_LAT, KM_PER_LON = 111.2, 70.0  # at 51 degrees north
 TOWN_SPREAD_KM = 5.0
-ISOGLOSS_WIDTH_KM = 6.0
+ISOGLOSS_WIDTH_KM = 8.0
 
 Towns = dict[str, Place]
 
@@ -84,29 +84,41 @@ class SoundChange(NamedTuple):
 SOUND_CHANGES = (
     # Flemish
     SoundChange("onset", "g", "h", "west", 3.85),
-    SoundChange("onset", "h", "", "west", 4.50),
-    SoundChange("vowel", "ij", "ie", "west", 3.50),
+    SoundChange("onset", "h", "", "west", 3.90),
+    SoundChange("vowel", "ij", "ie", "west", 3.45),
+    SoundChange("vowel", "ie", "ieë", "west", 3.50),
     SoundChange("vowel", "ui", "uu", "west", 3.40),
-    SoundChange("vowel", "i", "e", "west", 3.40),
-    SoundChange("vowel", "e", "a", "west", 3.25),
+    SoundChange("vowel", "i", "e", "west", 3.35),
+    SoundChange("vowel", "e", "a", "west", 3.40),
+    SoundChange("vowel", "a", "ao", "west", 3.40),
     SoundChange("vowel", "ou", "oe", "west", 3.05),
-    SoundChange("vowel", "o", "u", "west", 2.85),
-    SoundChange("vowel", "oo", "eu", "west", 2.70),
+    SoundChange("vowel", "oe", "ou", "west", 3.05),
+    SoundChange("vowel", "o", "u", "west", 2.80),
+    SoundChange("vowel", "ee", "ij", "west", 2.75),
     SoundChange("onset", "sch", "sk", "west", 3.20),
+    SoundChange("coda", "t", "'", "west", 3.40),
+    SoundChange("coda", "r", "", "west", 2.80),
     # Brabantic, and what it has spread westwards
-    SoundChange("vowel", "ee", "ie", "east", 3.65),
-    SoundChange("vowel", "aa", "oo", "east", 3.90),
-    SoundChange("vowel", "oo", "oe", "east", 3.95),
-    SoundChange("vowel", "ij", "aa", "east", 4.20),
+    SoundChange("vowel", "ee", "ieë", "east", 3.60),
+    SoundChange("vowel", "aa", "oo", "east", 3.92),
+    SoundChange("vowel", "oo", "oe", "east", 3.90),
+    SoundChange("vowel", "oe", "uu", "east", 3.88),
+    SoundChange("vowel", "ij", "aa", "east", 4.25),
+    SoundChange("vowel", "ui", "oi", "east", 4.30),
+    SoundChange("vowel", "e", "i", "east", 4.35),
     SoundChange("vowel", "i", "ie", "east", 4.30),
-    SoundChange("vowel", "oe", "uu", "east", 4.35),
-    SoundChange("vowel", "u", "uu", "east", 4.65),
-    # Unrounding in the south, devoicing in the north
+    SoundChange("vowel", "ie", "ee", "east", 4.30),
+    SoundChange("coda", "t", "tj", "east", 3.90),
+    SoundChange("coda", "s", "sj", "east", 4.30),
+    # Unrounding in the south, devoicing and a vocalised l in the north
     SoundChange("vowel", "uu", "ie", "south", 50.90),
     SoundChange("vowel", "eu", "ee", "south", 50.98),
-    SoundChange("onset", "v", "f", "north", 51.08),
-    SoundChange("onset", "z", "s", "north", 51.18),
+    SoundChange("onset", "v", "f", "north", 51.00),
+    SoundChange("onset", "z", "s", "north", 51.00),
+    SoundChange("coda", "l", "w", "north", 51.12),
     # Limburgish
+    SoundChange("onset", "r", "rh", "east", 4.70),
+    SoundChange("coda", "r", "rh", "east", 4.70),
     SoundChange("coda", "k", "ch", "east", 5.15),
 )
 

@@ -23,14 +23,15 @@ _SPELLINGS = """
     schat schot schiet schoot schip schop schep tak tik tal tel til tol
 """
 
-# Spelling to espeak-ng's Dutch phonemes, where the two differ.
-_ONSETS = {"g": "Q", "sch": "sx", "w": "v#"}
+# Spelling to espeak-ng's Dutch phonemes, where the two differ. The dialects add a uvular r (rh),
+# a glottal stop ('), tj, sj and the last three vowels.
+_ONSETS = {"g": "Q", "sch": "sx", "w": "v#", "rh": 'Q"'}
 _VOWELS = {
     "a": "A", "e": "E", "i": "I", "o": "O", "u": "8",
     "aa": "a:", "ee": "e:", "ie": "i", "oo": "o:", "uu": "y", "oe": "u", "eu": "Y:",
-    "ij": "EI", "ui": "Wy", "ou": "VU",
+    "ij": "EI", "ui": "Wy", "ou": "VU", "ieë": "i@", "ao": "O:", "oi": "OI",
 }  # fmt: skip
-_CODAS = {"ch": "x"}
+_CODAS = {"ch": "x", "rh": 'Q"', "'": "?", "tj": "tS", "sj": "S"}
 _HOMOPHONES = {"ei": "ij", "d": "t", "g": "ch"}
 
 

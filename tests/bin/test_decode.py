@@ -1,0 +1,125 @@
+import shutil
+
+import pytest
+import soundfile
+from espnet2.bin import asr_inference as stock_inference
+
+from espnet_geo.bin import asr_inference
+from espnet_geo.data.kaldi import read_texts
+from tests.helpers import geo, noise, refusal, write_tables
+
+
+@pytest.fixture
+def data(tmp_path):
+    for key, seconds in (("a", 1.0), ("b", 1.6)):
+        soundfile.write(tmp_path / f"{key}.wav", noise(seconds), 16000)
+    scp = f"a {tmp_path}/a.wav\nb {tmp_path}/b.wav\n"
+    return write_tables(tmp_path / "data", wav_scp=scp, utt2coords="a 50.8 2.5\nb 51.3 5.5\n")
+
+
+def outputs(folder):
+    return {str(path.relative_to(folder)): path.read_text() for path in folder.glob("*/*")}
+
+
+def decode(model, data, folder, *flags):
+    geo("decode", "--model", model, "--data_dir", data, "--output_dir", folder, *flags)
+    return outputs(folder)
+
+
+def espnet_flags(weights, data, folder, *flags):
+    model = ["--asr_train_config", weights.with_name("config.yaml"), "--asr_model_file", weights]
+    speech = ["--data_path_and_name_and_type", f"{data}/wav.scp,speech,sound"]
+    return [str(flag) for flag in (*model, *speech, "--output_dir", folder, *flags)]
+
+
+def test_two_passes_never_read_utt2coords(finished, tmp_path):
+    model, out = finished / "exp/demo/model", tmp_path / "out"
+    data = shutil.copytree(finished / "data/demo/test", tmp_path / "test")
+    expected = decode(model, data, out, "--two_pass")
+    assert (
+        expected["1best_recog/text"]
+        == (finished / "exp/demo/decode/crh_gloria/1best_recog/text").read_text()
+    )
+    for wrong in ("".join(f"{key} 51.4 5.9\n" for key in read_texts(data / "text")), "junk\njunk"):
+        (data / "utt2coords").write_text(wrong)
+        assert decode(model, data, out, "--two_pass", "true") == expected
+    (data / "utt2coords").unlink()
+    assert decode(model, data, out, "--two_pass") == expected
+
+
+def test_one_pass_reads_utt2coords_and_leaves_no_stale_places(bundle_dir, data, tmp_path):
+    out = tmp_path / "out"
+    assert "1best_recog/coords" in decode(bundle_dir, data, out, "--two_pass")
+    first = decode(bundle_dir, data, out, "--two_pass", "false")
+    assert "1best_recog/coords" not in first
+    write_tables(data, utt2coords="b 50.8 2.5\na 51.3 5.5\n")
+    assert decode(bundle_dir, data, out)["1best_recog/text"] != first["1best_recog/text"]
+    flags = ["decode", "--model", bundle_dir, "--data_dir", data, "--output_dir", out]
+    write_tables(data, utt2coords="a 3.72 51.05\nb 51 4\n")
+    assert "swap it" in refusal(*flags)
+    (data / "utt2coords").unlink()
+    assert "--two_pass" in refusal(*flags)
+
+
+def test_short_segments_get_empty_text_and_a_reason(bundle_dir, data, tmp_path):
+    write_tables(data, segments="s0 a 0 0\ns100 a 0 0.00625\ns640 a 0 0.04\nwhole a 0 -1\n")
+    decode(bundle_dir, data, tmp_path / "out", "--two_pass")
+    text, coords, skipped = (
+        read_texts(tmp_path / "out/1best_recog" / name) for name in ("text", "coords", "skipped")
+    )
+    assert [key for key in text if not text[key]] == list(skipped) == ["s0", "s100", "s640"]
+    assert list(coords) == ["whole"]
+
+
+def test_both_commands_decode_alike(bundle_dir, data, tmp_path):
+    for flags in ([], ["--two_pass"], ["--greedy", "--two_pass"]):
+        asr_inference.main(
+            espnet_flags(bundle_dir / "model.safetensors", data, tmp_path / "e", *flags)
+        )
+        assert outputs(tmp_path / "e") == decode(bundle_dir, data, tmp_path / "g", *flags)
+
+
+def test_a_stock_model_gives_the_stock_commands_files(finished, data, tmp_path):
+    weights = finished / "exp/demo/finetuned/espnet/valid.loss.ave.pth"
+    write_tables(tmp_path, conf="beam_size: 3\nctc_weight: 0.4\nlm_weight: 0.0\n", keys="b\n")
+    flags = ["--config", tmp_path / "conf", "--key_file", tmp_path / "keys", "--nbest", 2]
+    flags += ["--ctc_window_margin", 0, "--num_workers", 0]
+    stock_inference.main(espnet_flags(weights, data, tmp_path / "stock", *flags))
+    asr_inference.main(espnet_flags(weights, data, tmp_path / "ours", *flags))
+    assert outputs(tmp_path / "ours").keys() == outputs(tmp_path / "stock").keys()
+    for name in (
+        "1best_recog/text",
+        "2best_recog/text",
+        "1best_recog/token",
+        "1best_recog/token_int",
+    ):
+        assert read_texts(tmp_path / "ours" / name) == read_texts(tmp_path / "stock" / name)
+
+
+@pytest.mark.parametrize(
+    "flag",
+    [
+        "--lm_file x",
+        "--streaming True",
+        "--ctc_window_margin 100",
+        "--quantize_asr_model True",
+        "--ngpu 2",
+        "--dtype float16",
+    ],
+)
+def test_an_unsupported_stock_flag_is_refused_by_name(bundle_dir, data, tmp_path, flag):
+    flags = espnet_flags(bundle_dir / "model.safetensors", data, tmp_path / "out", *flag.split())
+    assert flag[2:] in refusal(*flags, main=asr_inference.main)
+
+
+def test_an_unsupported_setting_in_a_config_file_is_refused_too(bundle_dir, data, tmp_path):
+    write_tables(tmp_path, conf="time_sync: true\n")
+    flags = espnet_flags(
+        bundle_dir / "model.safetensors", data, tmp_path / "out", "--config", tmp_path / "conf"
+    )
+    assert "--time_sync" in refusal(*flags, main=asr_inference.main)
+
+
+def test_two_passes_need_a_head(finished, data, tmp_path):
+    flags = espnet_flags(finished / "exp/demo/finetuned/model.pth", data, tmp_path, "--two_pass")
+    assert "no coordinate head" in refusal(*flags, main=asr_inference.main)

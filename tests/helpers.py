@@ -1,0 +1,107 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+import torch
+from espnet2.bin.asr_inference import Speech2Text
+
+from espnet_geo.backbones.espnet import Backbone
+from espnet_geo.bin import cli
+from espnet_geo.bundle import Bundle
+from espnet_geo.geo.bounds import Bounds
+from espnet_geo.nn.adapters import Adapters, AdapterSettings
+from espnet_geo.nn.head import CoordinateHead, HeadSettings
+
+ROOT = Path(__file__).parents[1]
+TINY = ROOT / "tests" / "tiny.yaml"
+FLANDERS = Bounds(51.0, 4.0, 0.4, 1.6)
+WEST, EAST = (50.8, 2.5), (51.3, 5.5)
+TARGETS = ["encoder.*.feed_forward*", "src_attn"]
+
+
+def geo(*args):
+    cli.main([str(arg) for arg in args])
+
+
+def refusal(*args, main=cli.main):
+    with pytest.raises(SystemExit) as stop:
+        main([str(arg) for arg in args])
+    assert str(stop.value).startswith("error: ")
+    return str(stop.value)
+
+
+def noise(seconds, seed=0):
+    """Bursts of changing loudness and colour, so that frames differ."""
+    rng = np.random.default_rng(seed)
+    bursts = [
+        np.convolve(rng.normal(size=800), rng.normal(size=6), "same") * rng.uniform(0.001, 0.05)
+        for _ in range(int(seconds * 20) + 1)
+    ]
+    return np.concatenate(bursts)[: round(seconds * 16000)].astype(np.float32)
+
+
+def write_audio(path, seconds=2.0, rate=16000, channels=1):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    tone = 0.5 * np.sin(2 * np.pi * 440 * np.arange(round(seconds * rate)) / rate)
+    soundfile.write(path, np.tile(tone[:, None], channels), rate, format="WAV")
+    return path
+
+
+def write_tables(folder, **tables):
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, text in tables.items():
+        (folder / name.replace("wav_scp", "wav.scp")).write_text(text, encoding="utf-8")
+    return folder
+
+
+def random_backbone(seed=0, encoder="conformer", words=40, model_conf=None, **encoder_conf):
+    torch.manual_seed(seed)
+    sizes = {"attention_heads": 2, "linear_units": 24, "num_blocks": 2}
+    if encoder == "conformer":
+        encoder_conf = {"macaron_style": True, "rel_pos_type": "latest"} | encoder_conf
+    backbone = Backbone(
+        {
+            "token_type": "word",
+            "token_list": ["<blank>", "<unk>", *(f"w{n}" for n in range(words)), "<sos/eos>"],
+            "frontend_conf": {"n_mels": 20, "hop_length": 160},
+            "encoder": encoder,
+            "encoder_conf": {"output_size": 16} | sizes | encoder_conf,
+            "decoder": "transformer",
+            "decoder_conf": sizes,
+            "model_conf": model_conf or {},
+        }
+    )
+    # Sharp outputs and a likely blank and end, as in a trained model, make lengths vary.
+    model = backbone.model
+    if model.ctc:
+        model.ctc.ctc_lo.weight *= 5
+        model.ctc.ctc_lo.bias[0] += 5
+    if model.decoder:
+        model.decoder.output_layer.weight *= 3
+        model.decoder.output_layer.bias[-1] += 1
+    return backbone
+
+
+def random_adapters(backbone, rule="gloria", targets=TARGETS):
+    adapters = Adapters(backbone.model, AdapterSettings(rule, 4, targets))
+    for parameter in adapters.parameters():
+        torch.nn.init.normal_(parameter, std=0.3)
+    return adapters
+
+
+def random_bundle(seed=0):
+    backbone = random_backbone(seed)
+    head = CoordinateHead(backbone.width, HeadSettings())
+    return Bundle(backbone, random_adapters(backbone), head, FLANDERS)
+
+
+def stock(folder, **search):
+    """Stock ESPnet, with exact CTC scores."""
+    return Speech2Text(folder / "config.yaml", folder / "model.pth", ctc_window_margin=0, **search)
+
+
+def assert_same_result(ours, theirs):
+    assert ours.text == theirs.text
+    assert ours.place == pytest.approx(theirs.place, abs=1e-4)
+    assert ours.hypotheses[0].score == pytest.approx(theirs.hypotheses[0].score, abs=1e-3)

@@ -1,0 +1,167 @@
+import csv
+import re
+import shutil
+
+import pytest
+import yaml
+from filelock import FileLock
+
+from espnet_geo.data import kaldi
+from espnet_geo.geo.places import Place
+from espnet_geo.recipe.evaluation_steps import shuffle_places
+from espnet_geo.recipe.experiment import SYSTEMS
+from espnet_geo.scoring.word_errors import WordErrors, score_files
+from tests.helpers import TINY, geo, refusal
+
+
+def options(work, tmp_path, **settings):
+    config = tmp_path / "config.yaml"
+    config.write_text(yaml.safe_dump({"extends": str(TINY), **settings}))
+    return ["run", "--config", config, "--work_dir", work]
+
+
+def redone(capsys):
+    return re.findall(r"(\w+): done in", capsys.readouterr().err)
+
+
+def dates(work):
+    return {path: path.stat().st_mtime_ns for path in work.rglob("[!.]*") if path.is_file()}
+
+
+def test_the_table_holds_the_scores_of_the_written_hypotheses(finished):
+    exp = finished / "exp/demo"
+    rows = list(csv.DictReader((exp / "results/wer_by_region.csv").read_text().splitlines()))
+    assert [row["Trained"] for row in rows] == ["yes"] * 5 + ["no"] * 4 + ["", ""]
+    for name, system in SYSTEMS.items():
+        errors = score_files(
+            finished / "data/demo/test/text", exp / f"decode/{name}/1best_recog/text"
+        )
+        assert float(rows[-1][system.title]) == round(WordErrors.pooled(errors.values()).wer, 2)
+    assert "Synthetic" in (exp / "RESULTS.md").read_text()
+
+
+def test_a_second_run_redoes_nothing_whatever_the_number_of_jobs(work, tmp_path, capsys):
+    before = dates(work)
+    geo(*options(work, tmp_path), "--nj", 3)
+    assert dates(work) == before
+    assert "CRH+GLoRIA" in capsys.readouterr().out
+
+
+def test_another_rank_redoes_the_stale_steps_and_says_why(work, tmp_path, capsys):
+    old = (work / "exp/demo/gloria/adapters.safetensors").read_bytes()
+    geo(*options(work, tmp_path, adapters={"rank": 2}))
+    said = capsys.readouterr().err
+    assert re.findall(r"(\w+): done in", said) == [
+        *("lora", "gloria", "decode_lora", "decode_gloria_oracle", "decode_crh_gloria"),
+        *("decode_gloria_shuffled", "score", "bundle"),
+    ]
+    assert "gloria: redoing, as low_rank.rank changed" in said
+    assert "trainable parameters" in said
+    assert (work / "exp/demo/replaced/gloria/adapters.safetensors").read_bytes() == old
+
+
+def test_edited_training_text_is_kept_and_redoes_what_reads_it(work, tmp_path, capsys):
+    text = work / "data/demo/train/text"
+    text.write_text(edited := text.read_text().replace(" b", " q"))
+    geo(*options(work, tmp_path), "--stop_stage", 3)
+    assert redone(capsys) == ["tokens", "features"]
+    assert text.read_text() == edited
+
+
+def test_a_deleted_result_is_made_again_the_same_by_more_jobs_than_utterances(
+    work, tmp_path, capsys
+):
+    text = work / "exp/demo/decode/lora/1best_recog/text"
+    expected = text.read_text()
+    text.unlink()
+    geo(*options(work, tmp_path), "--nj", 100)
+    assert redone(capsys) == ["decode_lora"]
+    assert text.read_text() == expected
+
+
+def test_a_failed_shard_names_its_log_and_nothing_is_scored(work, tmp_path):
+    (work / "exp/demo/RESULTS.md").unlink()
+    kaldi.read_directory(work / "data/demo/test")[-1].audio.write_text("no audio")
+    message = refusal(*options(work, tmp_path), "--stage", 9, "--nj", 4)
+    log = work / "exp/demo/log/decode_pretrained.4.log"
+    assert str(log) in message
+    assert "cannot read" in log.read_text()
+    assert "is missing" in refusal(*options(work, tmp_path), "--stage", 10)
+    assert not (work / "exp/demo/RESULTS.md").exists()
+
+
+def test_a_given_backbone_keeps_its_tokens_and_the_unknown_rate_is_told(finished, tmp_path, capsys):
+    rows = [["audio", "text", "speaker", "lat", "lon", "start", "end"]]
+    for u in kaldi.read_directory(finished / "data/demo/train")[:24]:
+        rows.append([u.audio, f"{u.text} ø", u.speaker, *u.place, u.start, u.end])
+    with (tmp_path / "m.csv").open("w", newline="") as file:
+        csv.writer(file).writerows(rows)
+    backbone = finished / "exp/demo/backbone/espnet"
+    geo(
+        *options(tmp_path, tmp_path),
+        "--corpus",
+        tmp_path / "m.csv",
+        "--backbone",
+        backbone,
+        "--name",
+        "own",
+    )
+    said = capsys.readouterr()
+    assert 1 < float(re.search(r"train: ([\d.]+)% of the tokens are unknown", said.err)[1]) < 10
+    assert "Corpus: m.csv" in said.out
+    kept, given = (
+        yaml.safe_load((folder / "config.yaml").read_text())
+        for folder in (tmp_path / "exp/own/model", backbone)
+    )
+    assert kept["token_list"] == given["token_list"]
+
+
+def test_an_own_split_is_kept_and_checked(finished, tmp_path):
+    own = tmp_path / "own"
+    for name, source in (("train", "train"), ("dev", "test"), ("test", "dev")):
+        shutil.copytree(finished / "data/demo" / source, own / name)
+    flags = [*options(tmp_path, tmp_path), "--corpus", own, "--stop_stage", 2]
+    geo(*flags)
+    assert (tmp_path / "data/demo/test/text").read_text() == (own / "test/text").read_text()
+    village = kaldi.read_directory(own / "train")[0].place
+    kaldi.write_table(
+        own / "test/utt2coords", dict.fromkeys(kaldi.read_texts(own / "test/text"), village)
+    )
+    assert "both train and test" in refusal(*flags)
+
+
+def test_a_run_never_empties_a_folder_that_is_not_its_own(tmp_path):
+    notes = tmp_path / "data/demo/train/notes"
+    notes.parent.mkdir(parents=True)
+    notes.write_text("mine")
+    assert "holds files that no run made" in refusal(*options(tmp_path, tmp_path))
+    assert "this run rewrites" in refusal(*options(tmp_path, tmp_path), "--corpus", notes.parent)
+    assert "--name" in refusal(*options(tmp_path, tmp_path), "--name", "..")
+    assert notes.read_text() == "mine"
+
+
+def test_a_second_run_in_the_same_folder_is_refused(finished, tmp_path):
+    with FileLock(finished / "exp/demo/.lock"):
+        assert "another run" in refusal(*options(finished, tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"adapters": {"rnak": 2}}, "rnak"),
+        ({"adapters": {"rank": "high"}}, "adapters.rank"),
+        ({"decoding": {"beam": 2}}, "beam"),
+        ({"extends": "paper"}, "needs --backbone"),
+        ({"extends": "config.yaml"}, "extends itself"),
+    ],
+)
+def test_a_bad_configuration_is_refused_before_any_work(tmp_path, settings, message):
+    assert message in refusal(*options(tmp_path, tmp_path, **settings))
+    assert not (tmp_path / "data").exists()
+
+
+def test_shuffling_moves_every_place():
+    places = {f"u{n}": Place(51, n // 2) for n in range(20)}
+    shuffled = shuffle_places(places, seed=0)
+    assert sorted(shuffled.values()) == sorted(places.values())
+    assert all(shuffled[key] != place for key, place in places.items())

@@ -1,0 +1,77 @@
+import csv
+import json
+from pathlib import Path
+from random import Random
+
+import editdistance
+import pytest
+
+from espnet_geo.data.utterance import Utterance
+from espnet_geo.geo.places import Place
+from espnet_geo.scoring.by_region import table_by_region
+from espnet_geo.scoring.table import ResultTable
+from espnet_geo.scoring.word_errors import WordErrors
+from tests.helpers import geo, refusal, write_tables
+
+
+def score(tmp_path, capsys, ref, hyp):
+    write_tables(tmp_path, ref=ref, hyp=hyp)
+    geo("score", "--ref", tmp_path / "ref", "--hyp", tmp_path / "hyp", "--json")
+    return json.loads(capsys.readouterr().out)
+
+
+def test_errors_agree_with_espnets_edit_distance():
+    rng = Random(0)
+    for _ in range(300):
+        ref, hyp = (rng.choices(["a", "b", "ab", "'t", "t"], k=rng.randrange(12)) for _ in "rh")
+        expected = WordErrors(len(ref), editdistance.eval(ref, hyp))
+        assert WordErrors.between(" ".join(ref), " ".join(hyp)) == expected
+
+
+def test_an_empty_reference_takes_an_insertion_and_an_apostrophe_counts(tmp_path, capsys):
+    assert score(tmp_path, capsys, "a\n", "a ja\n") == {"words": 0, "errors": 1, "wer": None}
+    assert score(tmp_path, capsys, "a 't is\n", "a t is\n") == {"words": 2, "errors": 1, "wer": 50}
+
+
+def test_the_way_a_file_was_saved_makes_no_error(tmp_path, capsys):
+    hyp = "\ufeffb\tja\r\n\r\na e\u0301e\u0301n\N{NO-BREAK SPACE}huis \r\n"
+    assert score(tmp_path, capsys, "a één huis\nb ja\n", hyp)["errors"] == 0
+
+
+@pytest.mark.parametrize(
+    ("hyp", "message"),
+    [
+        ("a ja\n", "lacks b"),
+        ("a ja\nb\nc\n", "c is not in"),
+        ("a\nb\nb nee\n", "b is listed twice"),
+    ],
+)
+def test_other_utterances_are_refused(tmp_path, hyp, message):
+    write_tables(tmp_path, ref="a ja\nb nee\n", hyp=hyp)
+    assert message in refusal("score", "--ref", tmp_path / "ref", "--hyp", tmp_path / "hyp")
+
+
+def test_the_table_has_the_mean_of_regions_and_the_pooled_figure():
+    here = Place(0, 0)
+    utterances = [
+        Utterance("a", "a", Path(), text="w", place=here, region="new"),
+        Utterance("b", "b", Path(), text="w w w w", place=here, region="old"),
+    ]
+    errors = {"S": {"a": WordErrors(1, 1), "b": WordErrors(4, 1)}}
+    km = pytest.approx(111.2, abs=0.1)
+    assert table_by_region(utterances, {"old"}, errors, {"km": {"b": Place(1, 0)}}).rows == [
+        ["old", "yes", 4, 25, km],
+        ["new", "no", 1, 100, None],
+        ["Mean of regions", "", None, 62.5, km],
+        ["All, pooled", "", 5, 40, km],
+    ]
+
+
+def test_a_regions_name_stays_text():
+    table = ResultTable(["Region", "WER"], [["=1+1", 1.0], ["<b>", 2.0], ["a|b", 3.0]])
+    assert [row[0] for row in csv.reader(table.csv().splitlines())][1:] == ["'=1+1", "<b>", "a|b"]
+    assert [line.split()[1] for line in table.markdown().splitlines()[2:]] == [
+        "=1+1",
+        r"\<b>",
+        r"a\|b",
+    ]

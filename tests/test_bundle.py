@@ -1,0 +1,73 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+from espnet_geo.bundle import Bundle, save_part
+from espnet_geo.decoding.recognizer import Recognizer
+from espnet_geo.errors import InputError
+from espnet_geo.geo.bounds import Bounds
+from espnet_geo.nn.weights import write_weights
+from tests.helpers import FLANDERS, noise, random_bundle
+
+
+def test_a_new_process_gets_the_same_scores(bundle, bundle_dir, tmp_path):
+    np.save(tmp_path / "audio.npy", noise(1))
+    script = (
+        "import sys, numpy, espnet_geo\n"
+        "print(espnet_geo.load(sys.argv[1], nbest=3).transcribe(numpy.load(sys.argv[2]), 16000))"
+    )
+    command = [sys.executable, "-c", script, bundle_dir, tmp_path / "audio.npy"]
+    printed = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert printed.stdout.strip() == str(Recognizer(bundle, nbest=3).transcribe(noise(1), 16000))
+    assert printed.stderr == ""
+
+
+def test_adapters_of_another_backbone_are_refused_naming_both(bundle, bundle_dir):
+    other = random_bundle(seed=1)
+    save_part(bundle_dir / "adapters.safetensors", other.adapters, other.backbone, FLANDERS)
+    with pytest.raises(
+        InputError, match=f"{other.backbone.fingerprint}.*{bundle.backbone.fingerprint}"
+    ):
+        Bundle.load(bundle_dir)
+
+
+def test_a_head_of_another_map_is_refused_naming_both(bundle, bundle_dir):
+    save_part(bundle_dir / "head.safetensors", bundle.head, bundle.backbone, Bounds(52.5, 5, 1, 1))
+    with pytest.raises(InputError, match=r"head\.safetensors.*latitude 52\.5.*latitude 51\.0"):
+        Bundle.load(bundle_dir)
+
+
+def test_a_file_with_no_matching_key_is_refused_naming_both(bundle_dir):
+    write_weights(bundle_dir / "adapters.safetensors", {"junk": torch.zeros(1)})
+    with pytest.raises(InputError, match=r"adapters\.safetensors: holds neither .* for .*model"):
+        Bundle.load(bundle_dir)
+
+
+@pytest.mark.parametrize("name", ["adapters.safetensors", "head.safetensors", "bundle.json"])
+def test_a_bundle_with_a_file_missing_never_passes_for_a_plain_model(bundle_dir, name):
+    (bundle_dir / name).unlink()
+    with pytest.raises(InputError, match=name):
+        Bundle.load(bundle_dir)
+
+
+def test_a_newer_format_is_refused(bundle_dir):
+    index = json.loads((bundle_dir / "bundle.json").read_text())
+    (bundle_dir / "bundle.json").write_text(json.dumps(index | {"format": 2}))
+    (bundle_dir / "config.yaml").unlink()
+    with pytest.raises(InputError, match="has format 2"):
+        Bundle.load(bundle_dir)
+
+
+def test_a_moved_bundle_works_with_exp_and_data_deleted(work, tmp_path):
+    model = work / "exp/demo/model"
+    expected = Recognizer(Bundle.load(model)).transcribe(noise(2), 16000)
+    moved = shutil.move(model, tmp_path / "my model")
+    shutil.rmtree(work / "exp")
+    shutil.rmtree(work / "data")
+    assert Recognizer(Bundle.load(moved)).transcribe(noise(2), 16000) == expected
+    assert not any(work.name.encode() in path.read_bytes() for path in moved.iterdir())
