@@ -19,7 +19,7 @@ SPARE_STEPS = 6
 
 def _heads(attention: Any, x: Tensor) -> Tensor:
     """(utterances, items, width) to (utterances, heads, items, width / heads)."""
-    return x.unflatten(2, (attention.h, attention.d_k)).transpose(1, 2)
+    return x.view(*x.shape[:2], attention.h, attention.d_k).transpose(1, 2)
 
 
 def _keys_values(attention: Any, x: Tensor) -> Tensor:
@@ -48,7 +48,7 @@ class CachedDecoder:
         self._ancestors = self._heard.new_zeros(len(encoded), 1, 0)
 
     def step(self, tokens: Tensor) -> Tensor:
-        """Each hypothesis's last token to log probabilities (utterances, hypotheses, vocabulary)."""
+        """The last tokens to log probabilities, (utterances, hypotheses, vocabulary)."""
         count, width = tokens.shape
         if self._ancestors.size(2) + width > self._past[0].size(3):
             self._make_room(SPARE_STEPS * width)

@@ -13,7 +13,7 @@ import humanfriendly
 import numpy as np
 import torch
 import yaml
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from espnet_geo.backbones import espnet_files
@@ -32,6 +32,13 @@ with redirect_stderr(io.StringIO()):
 
 # Past about this many frames a call, activations fall out of a processor's cache.
 ENCODER_FRAMES = {"cpu": 1024, "cuda": 16384}
+_HEAR_PADDING = (
+    "LegacyRelPositionalEncoding",
+    "ConvolutionalPositionalEmbedding",
+    "MultiLayeredConv1d",
+    "Conv1dLinear",
+    "FastSelfAttention",
+)
 
 
 class Backbone:
@@ -125,7 +132,7 @@ class Backbone:
         return None if too_short else features
 
     def subsample(self, features: Tensor) -> Tensor:
-        """(frames, bins) to (fewer frames, width). No adapter acts here, so both passes share it."""
+        """(frames, bins) to (fewer frames, width). Free of adapters, so both passes share it."""
         batch = features[None].to(self.device, copy=True)  # normalisation works in place
         if self.model.normalize is not None:
             batch, _ = self.model.normalize(batch, torch.tensor([len(features)]))
@@ -147,11 +154,11 @@ class Backbone:
     @cached_property
     def _hears_padding(self) -> bool:
         """Whether an utterance's encoding would depend on the others in its batch."""
-        leaky = ("LegacyRelPositionalEncoding", "ConvolutionalPositionalEmbedding")
-        leaky += ("MultiLayeredConv1d", "Conv1dLinear", "FastSelfAttention")
-        return any(type(module).__name__ in leaky for module in self.model.encoder.modules())
+        return any(
+            type(module).__name__ in _HEAR_PADDING for module in self.model.encoder.modules()
+        )
 
-    def encode(self, model: nn.Module, frames: Sequence[Tensor]) -> list[Tensor]:
+    def encode(self, model: Any, frames: Sequence[Tensor]) -> list[Tensor]:
         """Subsampled frames to the encoder's output, each (frames, width)."""
         encoder = view(model.encoder, {"embed": self.model.encoder.embed.pos_enc})
         lengths = [len(utterance) for utterance in frames]

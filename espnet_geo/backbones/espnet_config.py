@@ -15,7 +15,8 @@ _DEFAULTS: dict[str, Any] = {
     "ctc_conf": {}, "model": "espnet", "model_conf": {}, "init": None,
 }  # fmt: skip
 
-# The first value is what an absent setting means. Others would decode wrongly, or fetch and run code.
+# The first value is what an absent setting means. Unlisted ones would decode wrongly, or
+# fetch and run code.
 _SUPPORTED: dict[str, tuple[object, ...]] = {
     "model": ("espnet",),
     "frontend": ("default", None),

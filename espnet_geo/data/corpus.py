@@ -69,9 +69,7 @@ def _check_ids(utterances: Iterable[Utterance], problems: Problems) -> None:
         elif (
             first := by_recording.setdefault(utterance.recording, utterance)
         ).audio != utterance.audio:
-            problems.add(
-                f"{utterance.where}: {first.origin} has other audio as {first.recording}; rename one"
-            )
+            problems.add(f"{utterance.where}: {first.origin} has other audio as {first.recording}")
 
 
 def _check_swaps(utterances: Collection[Utterance], problems: Problems) -> None:

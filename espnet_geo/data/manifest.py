@@ -75,7 +75,8 @@ def _rows(
     header_line, delimiter, names = _find_header(lines, required)
     if missing := [name for name in required if name not in names]:
         raise InputError(
-            f"{path}:{header_line}: the header lacks {', '.join(missing)}; it needs {', '.join(required)}"
+            f"{path}:{header_line}: the header lacks {', '.join(missing)}; "
+            f"it needs {', '.join(required)}"
         )
     if twice := [name for name in required + OPTIONAL_COLUMNS if names.count(name) > 1]:
         raise InputError(f"{path}:{header_line}: two columns are called {twice[0]}; keep one")

@@ -65,7 +65,7 @@ def split_corpus(
     small = {region for region, said in regions.items() if _recordings(said) < min_recordings}
     if small == regions.keys():
         log.warning(
-            f"No region has {min_recordings} recordings, so the corpus is split 80/10/10 as a whole."
+            f"No region has {min_recordings} recordings, so all are split 80/10/10 together."
         )
 
     def home(group: Group) -> str:
@@ -107,6 +107,7 @@ def refuse_leaks(sets: Mapping[str, Sequence[Utterance]]) -> None:
         for tie, utterance in {tie: u for u in utterances for tie in _ties(u)}.items():
             if (other := first_set.setdefault(tie, name)) != name:
                 problems.add(
-                    f"{utterance.where}: {tie[0]} `{tie[1]}` is in both {other} and {name}; keep it in one"
+                    f"{utterance.where}: {tie[0]} `{tie[1]}` "
+                    f"is in both {other} and {name}; keep it in one"
                 )
     problems.raise_if_any()

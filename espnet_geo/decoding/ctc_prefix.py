@@ -82,7 +82,7 @@ class CtcPrefixScorer:
         return self._probabilities.flatten(0, 1).index_select(0, index).view(*tokens.shape, frames)
 
     def _next_starts(self, forward: Tensor) -> tuple[Tensor, Tensor]:
-        """The weight of each frame as the next token's first, scaled to at most 1, and the scale."""
+        """Each frame's weight as the next token's first, scaled to at most 1, and the scale."""
         frames = torch.arange(forward.size(2) - 1, device=forward.device)
         forward = forward[..., :-1].masked_fill(frames >= self._lengths[:, None, None], -math.inf)
         scale = forward.amax(dim=2, keepdim=True)

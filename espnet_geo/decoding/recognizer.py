@@ -126,16 +126,18 @@ class Recognizer:
             places = self._locate(frames)
         coords = self.bundle.coords(places) if places else None
         nbests = self._search(self._encode(frames, coords, adapted=True), coords, self.options)
+        where: Sequence[Place | None] = places or [None for _ in nbests]
         return [
             Transcript(self._backbone.tokens.decode(nbest[0].token_ids), place, tuple(nbest))
             if nbest
             else Transcript(place=place, skipped="no hypothesis met the length limits")
-            for nbest, place in zip(nbests, places or [None] * len(nbests), strict=True)
+            for nbest, place in zip(nbests, where, strict=True)
         ]
 
     def _locate(self, frames: list[Tensor]) -> list[Place]:
         """The first pass: adapters off, then the head."""
-        assert self.bundle.head and self.bundle.bounds
+        assert self.bundle.head
+        assert self.bundle.bounds
         encoded, lengths = _padded(self._encode(frames, None, adapted=False))
         return self.bundle.bounds.unscale(self.bundle.head(encoded.float(), lengths).cpu().numpy())
 

@@ -125,8 +125,9 @@ def beam_search(
         if len(kept) < len(running):
             running, rows = [running[row] for row in kept], lengths.new_tensor(kept)
             tokens, scores, history = tokens[rows], scores[rows], history[rows]
-            for scorer in filter(None, (decoder, ctc)):
-                scorer.keep(rows)
+            for scorer in (decoder, ctc):
+                if scorer:
+                    scorer.keep(rows)
     return [endings.best() for endings in results]
 
 

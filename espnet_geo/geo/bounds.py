@@ -13,7 +13,7 @@ MIN_HALF_SPAN = 0.05
 
 
 def _wrap(lon: np.ndarray) -> np.ndarray:
-    return (lon + 180) % 360 - 180
+    return np.asarray((lon + 180) % 360 - 180)
 
 
 @dataclass(frozen=True)

@@ -40,7 +40,7 @@ class AdaptedLinear(nn.Module):
         y: Tensor = self.base(x.flatten(0, -2))
         # Adding in place saves a pass over the widest tensor of the block.
         y.addmm_(hidden.flatten(0, -2), self.up.t().to(y.dtype))
-        return y.unflatten(0, x.shape[:-1])
+        return y.view(*x.shape[:-1], -1)
 
 
 def keep_rows(bound: nn.Module, rows: Tensor) -> None:

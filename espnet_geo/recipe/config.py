@@ -75,15 +75,13 @@ def _layers(path: Path, seen: tuple[Path, ...] = ()) -> list[tuple[Path, Section
 
 def load_config(name: str, seed: int | None = None) -> Config:
     merged: DictConfig = OmegaConf.structured(Config)
-    path = _locate(name, Path())
-    try:
-        for path, settings in _layers(_locate(name, Path())):
+    for path, settings in _layers(_locate(name, Path())):
+        try:
             merged.merge_with(settings)
-        config = cast(Config, OmegaConf.to_object(merged))
-    except (OmegaConfBaseException, TypeError) as error:
-        raise InputError(
-            f"{path}: {getattr(error, 'full_key', '')}: {first_line(error)}"
-        ) from error
+            config = cast(Config, OmegaConf.to_object(merged))
+        except (OmegaConfBaseException, TypeError) as error:
+            key = getattr(error, "full_key", "")
+            raise InputError(f"{path}: {key}: {first_line(error)}") from error
     if seed is not None:
         config.seed = seed
     try:

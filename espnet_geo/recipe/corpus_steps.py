@@ -8,7 +8,7 @@ from espnet_geo.data import kaldi
 from espnet_geo.data.corpus import import_corpus, own_split
 from espnet_geo.data.demo import corpus as demo
 from espnet_geo.data.split import SETS, hold_out_dev, refuse_leaks, split_corpus
-from espnet_geo.data.utterance import Utterance, group_by
+from espnet_geo.data.utterance import Utterance
 from espnet_geo.errors import Problems
 from espnet_geo.files import write_text
 from espnet_geo.geo.bounds import Bounds
@@ -53,7 +53,7 @@ def split(run: Experiment) -> None:
     if (own := run.data / "all" / "utt2set").exists():
         log.info("  keeping the corpus's own split")
         chosen = kaldi.read_texts(own)
-        sets = {name: [] for name in SETS} | group_by(utterances, lambda u: chosen[u.id])
+        sets = {name: [u for u in utterances if chosen.get(u.id) == name] for name in SETS}
     else:
         sets = split_corpus(utterances, run.config.min_recordings, run.config.seed)
     refuse_leaks(sets)

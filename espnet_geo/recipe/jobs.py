@@ -40,7 +40,7 @@ def run_jobs[T, R](
             print(f"Finished {len(results)} items", file=log)
         return results
 
-    with progress(log_stem.name, total=len(items)) as bar, ThreadPoolExecutor(jobs) as pool:
+    with progress(log_stem.name, items) as bar, ThreadPoolExecutor(jobs) as pool:
         try:
             return [result for shard in pool.map(run_job, range(1, jobs + 1)) for result in shard]
         finally:

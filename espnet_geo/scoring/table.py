@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 Cell = str | int | float | None
@@ -13,9 +14,12 @@ class ResultTable:
     header: list[str]
     rows: list[list[Cell]]
 
+    def _lines(self) -> list[Sequence[Cell]]:
+        return [self.header, *self.rows]
+
     def markdown(self) -> str:
         """Padded, so that it also reads well in a terminal."""
-        cells = [[_markdown_cell(cell) for cell in row] for row in (self.header, *self.rows)]
+        cells = [[_markdown_cell(cell) for cell in row] for row in self._lines()]
         first, *widths = (max(3, *map(len, column)) for column in zip(*cells, strict=True))
         lines = [[row[0].ljust(first), *map(str.rjust, row[1:], widths)] for row in cells]
         lines.insert(1, ["-" * first, *("-" * (width - 1) + ":" for width in widths)])
@@ -23,7 +27,7 @@ class ResultTable:
 
     def csv(self) -> str:
         text = io.StringIO()
-        csv.writer(text).writerows(map(_csv_cell, row) for row in (self.header, *self.rows))
+        csv.writer(text).writerows(map(_csv_cell, row) for row in self._lines())
         return text.getvalue()
 
 

@@ -51,7 +51,7 @@ class Stretches:
                 f"no speaker has {schedule.min_seconds} s of speech; lower head.min_seconds"
             )
         self._frames = np.array([speaker.frames for speaker in self._speakers])
-        mean_length = np.geomspace(*self._limits, 100).mean()
+        mean_length = np.geomspace(self._limits[0], self._limits[1], 100).mean()
         stretches = np.maximum(1, self._frames / mean_length).sum()
         self.batches = math.ceil(stretches / self._size)
 

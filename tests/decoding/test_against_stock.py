@@ -17,7 +17,9 @@ WAVES = [noise(seconds, seed) for seed, seconds in enumerate([0.9, 2.0, 0.6, 1.4
 def assert_equals_stock(bundle, reference, waves, search, batch_sizes=(3,), place=None):
     eos = bundle.backbone.model.eos
     expected = [reference(wave) for wave in waves]
-    assert any(nbest[0][2] for nbest in expected)
+    # With intermediate CTC, ESPnet returns its outputs too.
+    expected = [nbest[0] if isinstance(nbest, tuple) else nbest for nbest in expected]
+    assert any(ids for nbest in expected for _, _, ids, _ in nbest)
     for batch_size in batch_sizes:
         recognizer = Recognizer(bundle, batch_size=batch_size, **search)
         results = recognizer.transcribe_all(waves, 16000, place and [place] * len(waves))
@@ -29,7 +31,7 @@ def assert_equals_stock(bundle, reference, waves, search, batch_sizes=(3,), plac
             assert [h.score for h in ours.hypotheses] == pytest.approx(
                 [float(h.score) for *_, h in theirs], abs=2e-3
             )
-            assert ours.text == theirs[0][0] or eos in theirs[0][2]
+            assert all(ours.text == text or eos in ids for text, _, ids, _ in theirs[:1])
 
 
 def compare(backbone, folder, **search):
