@@ -149,7 +149,8 @@ def run(args: argparse.Namespace, folder: Path) -> None:
             )
         )
     print(
-        f"{args.seconds:g} s, {length} tokens, beam {args.beam_size}, {torch.get_num_threads()} threads, float32"
+        f"{args.seconds:g} s, {length} tokens, beam {args.beam_size}, "
+        f"{torch.get_num_threads()} threads, float32"
     )
     header = ["Seconds an utterance", "Stock, one pass", "Ours, two passes", "Ratio"]
     print(ResultTable(header, rows).markdown())

@@ -54,7 +54,7 @@ finetuning:
 
 adapter_training:
   num_iters_per_epoch: 400
-  optim_conf: {lr: 0.006}
+  optim_conf: {lr: 0.012} # LoRA's best on dev; GLoRIA does slightly better at 0.006
   scheduler_conf: {max_steps: 800}
 
 adapters: {rank: 16}

@@ -1,7 +1,7 @@
 """Text to token ids and back."""
 
 import io
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -31,8 +31,10 @@ class Tokens:
         return str(self._tokenizer.tokens2text(self.names(ids)))
 
 
-def train_pieces(texts: Iterable[str], size: int, kind: str, path: Path) -> list[str]:
-    """Write a sentencepiece model of at most `size` pieces, and return ESPnet's token list."""
+def train_pieces(texts: Sequence[str], size: int, kind: str, path: Path) -> list[str]:
+    """Write a sentencepiece model of about `size` pieces, and return ESPnet's token list."""
+    # Every letter needs a piece, and so do the word boundary and the unknown token.
+    size = max(size, len({letter for text in texts for letter in text}) + 2)
     model = io.BytesIO()
     try:
         sentencepiece.SentencePieceTrainer.train(

@@ -49,7 +49,8 @@ class Experiment:
             raise InputError("--standard_corpus trains a backbone; leave it out, or --backbone")
         if not (self.backbone or self.standard_corpus or self.config.demo.standard_recordings):
             raise InputError(
-                "this configuration needs --backbone, or --standard_corpus to train one"
+                "this configuration needs --backbone, or --standard_corpus to train one; "
+                "to change only some of the demo's settings, start it with `extends: demo`"
             )
 
     @property

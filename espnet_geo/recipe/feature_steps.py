@@ -11,14 +11,19 @@ from omniio import kaldi as archives
 from espnet_geo.backbones.espnet import Backbone
 from espnet_geo.backbones.espnet_files import read_config
 from espnet_geo.backbones.tokens import train_pieces
+from espnet_geo.bundle import Bundle
 from espnet_geo.data import kaldi
 from espnet_geo.data.utterance import Utterance, waveforms
+from espnet_geo.decoding.recognizer import Recognizer
 from espnet_geo.errors import InputError
 from espnet_geo.files import write_text
 from espnet_geo.geo.bounds import Bounds
+from espnet_geo.nn.adapters import Adapters, AdapterSettings
 from espnet_geo.nn.device import cores_shared_by
+from espnet_geo.recipe.config import Config
 from espnet_geo.recipe.experiment import STANDARD_SETS, Experiment
 from espnet_geo.recipe.jobs import run_jobs
+from espnet_geo.training.task import check_options
 
 log = logging.getLogger(__name__)
 
@@ -29,18 +34,26 @@ def make_tokens(run: Experiment) -> None:
         log.info("  keeping the backbone's own tokens")
     else:
         pieces = run.untrained_config.with_name("bpe.model")
-        texts = [kaldi.read_texts(run.data / name / "text") for name in ("standard_train", "train")]
-        settings = run.config.tokens
-        token_list = train_pieces(
-            (text for table in texts for text in table.values()),
-            settings.size,
-            settings.kind,
-            pieces,
-        )
+        tables = [
+            kaldi.read_texts(run.data / name / "text") for name in ("standard_train", "train")
+        ]
+        texts = [text for table in tables for text in table.values()]
+        token_list = train_pieces(texts, run.config.tokens.size, run.config.tokens.kind, pieces)
         tokens = {"token_type": "bpe", "bpemodel": str(pieces), "token_list": token_list}
         backbone = Backbone(run.config.model | tokens, "model, in the configuration")
     log.info(f"  {backbone.model.vocab_size} tokens")
+    _check_later_stages(run.config, backbone)
     backbone.save_config(run.untrained_config.parent)
+
+
+def _check_later_stages(config: Config, backbone: Backbone) -> None:
+    """A slip in their settings would otherwise show only after the training before them."""
+    if backbone.model.frontend is None:
+        raise InputError(f"{backbone.origin}: has no front end; the recipe needs one to read audio")
+    Adapters(backbone.model, AdapterSettings("lora", config.adapters.rank, config.adapters.targets))
+    Recognizer(Bundle(backbone), **config.decoding)
+    for stage in (config.backbone_training, config.finetuning, config.adapter_training):
+        check_options(config.trainer_options(stage))
 
 
 def make_features(run: Experiment) -> None:

@@ -165,3 +165,10 @@ def test_shuffling_moves_every_place():
     shuffled = shuffle_places(places, seed=0)
     assert sorted(shuffled.values()) == sorted(places.values())
     assert all(shuffled[key] != place for key, place in places.items())
+
+
+def test_a_misspelt_target_is_refused_before_any_training(tmp_path):
+    assert "'typo' matches no layer" in refusal(
+        *options(tmp_path, tmp_path, adapters={"targets": ["w_1", "typo"]})
+    )
+    assert not (tmp_path / "exp/demo/backbone").exists()
