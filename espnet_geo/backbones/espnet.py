@@ -17,6 +17,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from espnet_geo.backbones import espnet_files
+from espnet_geo.backbones.cached_decoder import CachedDecoder
 from espnet_geo.backbones.espnet_config import model_config
 from espnet_geo.backbones.tokens import Tokens
 from espnet_geo.data.audio import SAMPLE_RATE
@@ -29,6 +30,8 @@ from espnet_geo.nn.weights import State, fingerprint, load_strictly, read_weight
 with redirect_stderr(io.StringIO()):
     from espnet2.legacy.nets.pytorch_backend.transformer.subsampling import check_short_utt
     from espnet2.tasks.asr import ASRTask
+
+    from espnet_geo.backbones.fast_layers import speed_up
 
 # Past about this many frames a call, activations fall out of a processor's cache.
 ENCODER_FRAMES = {"cpu": 1024, "cuda": 16384}
@@ -160,13 +163,16 @@ class Backbone:
 
     def encode(self, model: Any, frames: Sequence[Tensor]) -> list[Tensor]:
         """Subsampled frames to the encoder's output, each (frames, width)."""
-        encoder = view(model.encoder, {"embed": self.model.encoder.embed.pos_enc})
+        encoder = speed_up(view(model.encoder, {"embed": self.model.encoder.embed.pos_enc}))
         lengths = [len(utterance) for utterance in frames]
         padded = pad_sequence(list(frames), batch_first=True)
         encoded, _, _ = encoder(padded, torch.tensor(lengths), ctc=self.model.ctc)
         if isinstance(encoded, tuple):  # the second item holds intermediate CTC outputs
             encoded = encoded[0]
         return [row[:length] for row, length in zip(encoded, lengths, strict=True)]
+
+    def decoder(self, model: Any, encoded: Tensor, lengths: Tensor) -> CachedDecoder:
+        return CachedDecoder(speed_up(view(model.decoder)), encoded, lengths)
 
     def ctc_logits(self, encoded: Tensor) -> Tensor:
         logits: Tensor = self.model.ctc.ctc_lo(encoded)

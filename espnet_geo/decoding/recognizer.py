@@ -11,7 +11,6 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from espnet_geo.backbones.cached_decoder import CachedDecoder
 from espnet_geo.bundle import Bundle
 from espnet_geo.data.audio import as_samples, open_audio, read_stretch
 from espnet_geo.decoding.ctc_prefix import CtcPrefixScorer
@@ -19,7 +18,6 @@ from espnet_geo.decoding.options import SearchOptions
 from espnet_geo.decoding.search import Hypothesis, beam_search, greedy_ctc
 from espnet_geo.errors import InputError
 from espnet_geo.geo.places import Place, parse_place
-from espnet_geo.nn.view import view
 
 # Padded feature frames in one search, about 320 s. It bounds memory whatever the batch size.
 MAX_BATCH_FEATURES = 32_000
@@ -143,7 +141,7 @@ class Recognizer:
 
     def _adapted(self, coords: Tensor | None) -> Any:
         adapters, model = self.bundle.adapters, self._backbone.model
-        return adapters.bind(model, adapters.gates(coords)) if adapters else view(model)
+        return adapters.bind(model, adapters.gates(coords)) if adapters else model
 
     def _encode(self, frames: list[Tensor], coords: Tensor | None, adapted: bool) -> list[Tensor]:
         encoded = []
@@ -167,7 +165,7 @@ class Recognizer:
         padded, lengths = _padded(encoded)
         decoder = ctc = None
         if options.ctc_weight < 1:
-            decoder = CachedDecoder(self._adapted(coords).decoder, padded, lengths)
+            decoder = self._backbone.decoder(self._adapted(coords), padded, lengths)
         if options.ctc_weight > 0:
             ctc = CtcPrefixScorer(self._backbone.ctc_logits(padded), lengths, model.eos)
         nbests = beam_search(decoder, ctc, lengths, model.vocab_size, model.sos, model.eos, options)
