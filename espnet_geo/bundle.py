@@ -55,7 +55,7 @@ class Bundle:
                     f"{folder}: has no {INDEX}; give a whole bundle, such as exp/NAME/model"
                 )
             return cls(backbone or Backbone.load(folder))
-        index = read_mapping(folder / INDEX)
+        index = read_mapping(folder / INDEX, json.loads)
         if index.get("format") != FORMAT:
             raise InputError(
                 f"{folder / INDEX}: has format {index.get('format')}, "

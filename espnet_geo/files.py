@@ -1,8 +1,9 @@
 """Reading text, and writing files whole or not at all."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,11 +25,14 @@ def read_text(path: Path) -> str:
     return text
 
 
-def read_mapping(path: Path) -> dict[str, Any]:
-    """Read a YAML or JSON file of `key: value` pairs."""
+def read_mapping(
+    path: Path, parse: Callable[[str], object] = partial(yaml.load, Loader=yaml.CSafeLoader)
+) -> dict[str, Any]:
+    """Read a file of `key: value` pairs, by default as YAML."""
+    text = read_text(path)
     try:
-        mapping = yaml.load(read_text(path), yaml.CSafeLoader)
-    except yaml.YAMLError as error:
+        mapping = parse(text)
+    except (yaml.YAMLError, ValueError) as error:
         raise InputError(f"{path}: {' '.join(str(error).split())}") from error
     if not isinstance(mapping, dict):
         raise InputError(f"{path}: expected `key: value` pairs")

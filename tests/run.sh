@@ -10,6 +10,6 @@ local/setup.sh
 ruff check .
 ruff format --check .
 shellcheck .ci/run tests/*.sh local/*.sh egs2/*/*.sh
-lint-imports
+lint-imports --no-logo
 mypy
 pytest "$@"

@@ -79,7 +79,9 @@ def _refuse_filled(folder: Path, name: str) -> None:
 
 
 def _path(text: str) -> Path:
-    return Path(os.path.abspath(text))
+    """One spelling, so that records match from any folder. A manifest keeps its own folder."""
+    path = Path(text)
+    return path.parent.resolve() / path.name if path.is_file() else path.resolve()
 
 
 def _at_least(least: int) -> Callable[[str], int]:

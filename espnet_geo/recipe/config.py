@@ -67,7 +67,8 @@ def _locate(name: str, beside: Path) -> Path:
 def _layers(path: Path, seen: tuple[Path, ...] = ()) -> list[tuple[Path, Section]]:
     if path.resolve() in seen:
         raise InputError(f"{path}: extends itself")
-    settings = read_mapping(path)
+    # Unlike plain YAML, OmegaConf reads 1e-3 as a number and refuses a key given twice.
+    settings = read_mapping(path, lambda text: OmegaConf.to_container(OmegaConf.create(text)))
     if (base := settings.pop("extends", None)) is None:
         return [(path, settings)]
     return [*_layers(_locate(str(base), path.parent), (*seen, path.resolve())), (path, settings)]

@@ -12,12 +12,10 @@ from espnet_geo.data.utterance import Utterance
 from espnet_geo.errors import Problems
 from espnet_geo.files import write_text
 from espnet_geo.geo.bounds import Bounds
-from espnet_geo.recipe.experiment import Experiment
+from espnet_geo.recipe.experiment import NOTE, Experiment
 from espnet_geo.recipe.jobs import run_jobs
 
-SYNTHETIC_NOTE = (
-    "Synthetic demo speech from espeak-ng: it says nothing about GCND or real dialects."
-)
+SYNTHETIC = "synthetic speech from espeak-ng, which says nothing about GCND or real dialects"
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +42,10 @@ def gather(run: Experiment, source: Path | None, name: str) -> None:
             run.logs / f"speak_{name}",
         )
         utterances = [utterance for recording in spoken for utterance in recording]
-    write_text(run.data / name / "note", f"Corpus: {source.name}." if source else SYNTHETIC_NOTE)
+    write_text(
+        run.data / name / NOTE,
+        source.name if source else SYNTHETIC if dialect else "synthetic speech",
+    )
     _write(run, name, utterances)
 
 

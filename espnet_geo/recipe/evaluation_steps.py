@@ -9,7 +9,6 @@ from espnet_geo.data import kaldi
 from espnet_geo.decoding.directory import decode_speech, places_to_use, speech_of, write_results
 from espnet_geo.decoding.recognizer import Recognizer
 from espnet_geo.errors import Problems
-from espnet_geo.files import read_text
 from espnet_geo.geo.places import Place
 from espnet_geo.nn.device import cores_shared_by, device_for
 from espnet_geo.recipe.experiment import SYSTEMS, Experiment, System
@@ -53,5 +52,5 @@ def decode(run: Experiment, name: str) -> None:
 
 def write_bundle(run: Experiment) -> None:
     bundle = _assemble(run, SYSTEMS["crh_gloria"])
-    bundle.note = read_text(run.note_file)
+    bundle.note = run.note()
     bundle.save(run.exp / "model")

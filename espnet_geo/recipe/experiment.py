@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from espnet_geo.errors import InputError
+from espnet_geo.files import read_text
 from espnet_geo.recipe.config import Config
 
+NOTE = "note"
 STANDARD_SETS = ("standard_train", "standard_dev")
 FEATURE_FILES = ("feats.scp", "speech_shape", "text_int")
 
@@ -79,9 +81,13 @@ class Experiment:
         return self.features / "bounds.json"
 
     @property
-    def note_file(self) -> Path:
-        """One sentence on what the corpus is, which every table repeats."""
-        return self.data / "all" / "note"
+    def note_files(self) -> list[Path]:
+        return [self.data / "all" / NOTE, self.exp / "backbone" / NOTE]
+
+    def note(self) -> str:
+        """Where the corpus and the backbone came from, which every table and bundle repeats."""
+        corpus, backbone = map(read_text, self.note_files)
+        return f"Corpus: {corpus}. Backbone: {backbone}."
 
     @property
     def evaluated(self) -> Path:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from espnet_geo.data import kaldi
 from espnet_geo.data.split import refuse_leaks
-from espnet_geo.files import read_text, write_text
+from espnet_geo.files import read_mapping, write_text
 from espnet_geo.geo.places import centre
 from espnet_geo.recipe.experiment import SYSTEMS, Experiment
 from espnet_geo.scoring.by_region import table_by_region
@@ -37,7 +37,7 @@ def write_report(run: Experiment) -> None:
     places = len({utterance.place for utterance in evaluated})
     paragraphs = [
         f"# Results of {markdown_text(run.name)}\n",
-        f"{markdown_text(read_text(run.note_file))}\n",
+        f"{markdown_text(run.note())}\n",
         f"WER in percent on the {run.config.evaluate_on} set: {len(evaluated)} utterances from "
         f"{places} places. No speaker or place in it was trained on.\n"
         "The km columns give the mean location error of the head, from one utterance, and of "
@@ -50,7 +50,7 @@ def write_report(run: Experiment) -> None:
 
 
 def _parameters(run: Experiment, stage: str) -> list[Cell]:
-    counts = json.loads(read_text(run.summary(stage)))
+    counts = read_mapping(run.summary(stage), json.loads)
     return [
         _TRAINED[stage],
         counts["trainable"],

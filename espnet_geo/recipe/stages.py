@@ -49,7 +49,8 @@ def _data(run: Experiment) -> Iterator[Step]:
         yield Step(
             "corpus" if dialect else "standard_speech",
             _job("corpus_steps:gather", run, source, name),
-            settings={"source": str(source)} if source else {"demo": demo},
+            # wav.scp holds absolute paths, so a moved work folder needs a new one.
+            settings={"folder": str(run.data), "source": str(source) if source else demo},
             inputs=table_files(source) if source else [],
             bulk_inputs=_files_of(speech),
             folders=[run.data / name, run.data / "audio" / name],
@@ -92,7 +93,6 @@ def _features(run: Experiment) -> Iterator[Step]:
     yield Step(
         "features",
         _job("feature_steps:make_features", run),
-        # Kaldi's tables hold absolute paths, so a moved work folder needs new ones.
         settings={"folder": str(run.features)},
         inputs=[run.untrained_config, *run.exp.glob("tokens/*.model"), *_tables(*folders)],
         bulk_inputs=_audio(*folders),
@@ -210,7 +210,7 @@ def _score(run: Experiment) -> Iterator[Step]:
         _job("report:write_report", run),
         settings={},
         inputs=[
-            run.note_file,
+            *run.note_files,
             *_tables(run.evaluated, run.data / "train"),
             *map(run.hypotheses, SYSTEMS),
             run.hypotheses("crh_gloria").with_name("coords"),
@@ -222,7 +222,7 @@ def _score(run: Experiment) -> Iterator[Step]:
 
 
 def _bundle(run: Experiment) -> Iterator[Step]:
-    inputs = [run.note_file, *run.model_files("finetuned"), *run.parts_of(SYSTEMS["crh_gloria"])]
+    inputs = [*run.note_files, *run.model_files("finetuned"), *run.parts_of(SYSTEMS["crh_gloria"])]
     job = _job("evaluation_steps:write_bundle", run)
     yield Step("bundle", job, run.config.decoding, inputs, [run.exp / "model"], trains=True)
 

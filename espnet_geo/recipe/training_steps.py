@@ -13,13 +13,13 @@ from espnet_geo.backbones.espnet import Backbone
 from espnet_geo.backbones.espnet_files import read_config
 from espnet_geo.bundle import save_part
 from espnet_geo.data import kaldi
-from espnet_geo.files import read_text, write_text
+from espnet_geo.files import read_mapping, read_text, write_text
 from espnet_geo.geo.bounds import Bounds
 from espnet_geo.nn.adapters import Adapters, AdapterSettings
 from espnet_geo.nn.device import device_for
 from espnet_geo.nn.head import CoordinateHead, HeadSettings
 from espnet_geo.nn.weights import count_parameters, load_strictly, read_weights
-from espnet_geo.recipe.experiment import STANDARD_SETS, Experiment
+from espnet_geo.recipe.experiment import NOTE, STANDARD_SETS, Experiment
 from espnet_geo.training import task
 from espnet_geo.training.encoder_cache import EncoderCache, write_cache
 from espnet_geo.training.head import Stretches, train_head
@@ -31,12 +31,15 @@ Options = dict[str, Any]
 def adopt_backbone(run: Experiment) -> None:
     assert run.backbone
     Backbone.load(run.backbone).save(run.weights("backbone"))
+    write_text(run.exp / "backbone" / NOTE, run.backbone.name)
 
 
 def train_backbone(run: Experiment, options: Options) -> None:
     backbone = Backbone(read_config(run.untrained_config), run.untrained_config)
     _train(run, "backbone", backbone, backbone.model, options, STANDARD_SETS)
     backbone.save(run.weights("backbone"))
+    speech = read_text(run.data / "standard" / NOTE)
+    write_text(run.exp / "backbone" / NOTE, f"trained in this run on {speech}")
 
 
 def finetune(run: Experiment, options: Options) -> None:
@@ -102,7 +105,7 @@ def _count(run: Experiment, stage: str, learning: nn.Module, backbone: Backbone)
 
 
 def _bounds(run: Experiment) -> Bounds:
-    return Bounds(**json.loads(read_text(run.bounds_file)))
+    return Bounds(**read_mapping(run.bounds_file, json.loads))
 
 
 def _cache(run: Experiment, name: str) -> Path:

@@ -37,7 +37,7 @@ def test_the_table_holds_the_scores_of_the_written_hypotheses(finished):
             finished / "data/demo/test/text", exp / f"decode/{name}/1best_recog/text"
         )
         assert float(rows[-1][system.title]) == round(WordErrors.pooled(errors.values()).wer, 2)
-    assert "Synthetic" in (exp / "RESULTS.md").read_text()
+    assert "says nothing about GCND" in (exp / "RESULTS.md").read_text()
 
 
 def test_a_second_run_redoes_nothing_whatever_the_number_of_jobs(work, tmp_path, capsys):

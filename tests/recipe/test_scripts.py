@@ -65,3 +65,8 @@ def test_on_the_demo_a_predicted_place_closes_most_of_the_gap_to_the_true_one(tm
     )
     assert predicted < lora < shuffled
     assert lora - predicted >= 0.75 * (lora - true)
+
+
+def test_a_learning_rate_in_short_form_is_a_number(tmp_path):
+    write_tables(tmp_path, conf="extends: demo\nfinetuning: {optim_conf: {lr: 1e-3}}\n")
+    assert load_config(str(tmp_path / "conf")).finetuning["optim_conf"] == {"lr": 0.001}
