@@ -3,7 +3,6 @@
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -25,9 +24,11 @@ def read_text(path: Path) -> str:
     return text
 
 
-def read_mapping(
-    path: Path, parse: Callable[[str], object] = partial(yaml.load, Loader=yaml.CSafeLoader)
-) -> dict[str, Any]:
+def _parse_yaml(text: str) -> object:
+    return yaml.load(text, yaml.CSafeLoader)
+
+
+def read_mapping(path: Path, parse: Callable[[str], object] = _parse_yaml) -> dict[str, Any]:
     """Read a file of `key: value` pairs, by default as YAML."""
     text = read_text(path)
     try:

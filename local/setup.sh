@@ -32,7 +32,7 @@ build_venv() {
         done
         [ -x "$uv" ] || stop "pip could not install uv; run: sudo apt-get install python3-pip"
     fi
-    echo "Building $venv; the first time, this downloads about 3 GB." >&2
+    echo "Setting up $venv. A first install downloads about 3 GB." >&2
     "$uv" venv --quiet --allow-existing --python "$python" "$venv" ||
         stop "found no Python 3.12 or 3.13; run: pyenv install 3.12 (or set PYTHON to one)"
     "$uv" pip install --quiet --python "$venv" --compile-bytecode -r "$root/requirements.lock"
