@@ -1,10 +1,7 @@
 """A stock ESPnet hybrid CTC/attention model, in the pieces that two passes need."""
 
 import copy
-import io
-from argparse import Namespace
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import redirect_stderr
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -13,25 +10,20 @@ import humanfriendly
 import numpy as np
 import torch
 import yaml
+from espnet2.legacy.nets.pytorch_backend.transformer.subsampling import check_short_utt
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from espnet_geo.backbones import espnet_files
 from espnet_geo.backbones.cached_decoder import CachedDecoder
-from espnet_geo.backbones.espnet_config import model_config
+from espnet_geo.backbones.espnet_config import build_model, model_config
+from espnet_geo.backbones.fast_layers import speed_up
 from espnet_geo.backbones.tokens import Tokens
 from espnet_geo.data.audio import SAMPLE_RATE
 from espnet_geo.errors import InputError, first_line
 from espnet_geo.files import copy_file, write_text
 from espnet_geo.nn.view import view
 from espnet_geo.nn.weights import State, fingerprint, load_strictly, read_weights, write_weights
-
-# On import, ESPnet prints a failure about Flash Attention, which nothing here needs.
-with redirect_stderr(io.StringIO()):
-    from espnet2.legacy.nets.pytorch_backend.transformer.subsampling import check_short_utt
-    from espnet2.tasks.asr import ASRTask
-
-    from espnet_geo.backbones.fast_layers import speed_up
 
 # Past about this many frames a call, activations fall out of a processor's cache.
 ENCODER_FRAMES = {"cpu": 1024, "cuda": 16384}
@@ -52,7 +44,7 @@ class Backbone:
         self.origin = origin
         try:
             self.config = model_config(config)
-            self.model = ASRTask.build_model(Namespace(**copy.deepcopy(self.config)))
+            self.model = build_model(self.config)
             self.tokens = Tokens(self.config)
         except Exception as error:  # ESPnet reports bad settings with many types
             raise InputError(f"{origin}: {first_line(error)}") from error

@@ -1,67 +1,96 @@
 """Our decoder under the flags of `espnet2.bin.asr_inference`, plus `--two_pass`."""
 
 import argparse
+import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from espnet_geo.backbones.espnet import Backbone
 from espnet_geo.backbones.espnet_files import CONFIG, find_weights
-from espnet_geo.bin.console import (
-    SEARCH_FLAGS,
-    add_decoding_switches,
-    console,
-    given_search_options,
-)
-from espnet_geo.bundle import Bundle
+from espnet_geo.bin.console import add_decoding_flags, console, given_search_options
 from espnet_geo.data import kaldi
 from espnet_geo.data.utterance import check_audio
-from espnet_geo.decoding.directory import Speech, decode_to_folder, speech_of
-from espnet_geo.decoding.recognizer import Recognizer
 from espnet_geo.errors import InputError, Problems
-from espnet_geo.nn.device import device_for
+from espnet_geo.files import read_mapping
 
-_SUPPORTED = {
-    *SEARCH_FLAGS,
-    *("config", "log_level", "output_dir", "ngpu", "dtype", "two_pass", "model"),
-    *("data_path_and_name_and_type", "key_file", "asr_train_config", "asr_model_file"),
-    *("token_type", "bpemodel"),
-    # These change no result in stock ESPnet either: it draws no random number when decoding, and
-    # the weights apply to language models, which are refused.
-    *("seed", "num_workers", "lm_weight", "ngram_weight"),
-}
+if TYPE_CHECKING:
+    from espnet_geo.bundle import Bundle
+    from espnet_geo.decoding.directory import Speech
+
+_INPUT_TYPES = {"speech": ("sound", "kaldi_ark", "npy"), "coords": ("text_float",)}
+
+
+def _optional(text: str) -> str | None:
+    return None if text.strip().lower() in ("none", "null", "nil") else text
 
 
 def get_parser() -> argparse.ArgumentParser:
-    from espnet2.bin.asr_inference import get_parser as stock_parser
-
-    parser: argparse.ArgumentParser = stock_parser()
-    parser.description = __doc__
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    parser.add_argument("--config", type=Path, help="a YAML file with any of the optional flags")
+    parser.add_argument("--output_dir", type=Path, required=True)
+    parser.add_argument("--data_path_and_name_and_type", action="append", required=True)
     parser.add_argument("--model", help="a bundle, in place of --asr_model_file")
-    add_decoding_switches(parser)
-    for action in parser._actions:
-        if action.dest == "dtype":
-            action.choices = None
-        elif action.dest not in _SUPPORTED | {"help"}:
-            action.help = argparse.SUPPRESS
-    # CTC scores here are exact, and a search option that is not given is the bundle's.
-    parser.set_defaults(ctc_window_margin=0, **dict.fromkeys(SEARCH_FLAGS))
+    for name in ("asr_train_config", "asr_model_file", "key_file", "token_type", "bpemodel"):
+        parser.add_argument(f"--{name}", type=_optional)
+    levels = ("CRITICAL", "ERROR", "WARNING", "INFO", "DEBUG", "NOTSET")
+    parser.add_argument("--log_level", type=str.upper, choices=levels, default="INFO")
+    parser.add_argument("--ctc_window_margin", type=int, choices=[0], help="CTC scores are exact")
+    add_decoding_flags(parser)
+    # ESPnet draws no random number when decoding, and the weights apply to language models.
+    for name in ("seed", "num_workers", "lm_weight", "ngram_weight"):
+        parser.add_argument(f"--{name}", type=float, help="changes no result, here or in ESPnet")
     return parser
 
 
-def _refuse_unsupported(args: argparse.Namespace) -> None:
-    defaults = get_parser()  # --config rewrites the defaults of the parser that read it
-    refused = [
-        f"--{name} {value}"
-        for name, value in vars(args).items()
-        if name not in _SUPPORTED and value != defaults.get_default(name)
+def _parse(cmd: Sequence[str]) -> argparse.Namespace:
+    args, others = get_parser().parse_known_args(cmd)
+    if args.config:
+        settings = read_mapping(args.config).items()
+        flags = [f"--{name}={value}" for name, value in settings if value is not None]
+        args, others = get_parser().parse_known_args([*flags, *cmd])
+    if others:
+        _refuse_unless_default(others)
+    return args
+
+
+def _refuse_unless_default(flags: list[str]) -> None:
+    """A stock flag that we lack is harmless only at its default, which asks for nothing."""
+    from espnet2.bin.asr_inference import get_parser as stock_parser
+
+    required = ["--output_dir", ".", "--data_path_and_name_and_type", "a,b,c"]
+    parser = stock_parser()
+    parser.allow_abbrev = False
+    given, refused = parser.parse_known_args(required + flags)
+    defaults = vars(parser.parse_args(required))
+    refused += [
+        f"--{name} {value}" for name, value in vars(given).items() if value != defaults[name]
     ]
-    if args.ngpu > 1:
-        refused.append(f"--ngpu {args.ngpu}")
     if refused:
-        raise InputError(f"not supported: {', '.join(refused)}; remove it, or use stock ESPnet")
+        raise InputError(f"not supported: {' '.join(refused)}; remove it, or use stock ESPnet")
 
 
-def _load(args: argparse.Namespace) -> Bundle:
+def _inputs(triples: list[str]) -> tuple[Path, str, Path]:
+    """The speech table, its type, and the places, which are by default beside it."""
+    inputs = {}
+    for triple in triples:
+        path, name, kind = (["", ""] + [part.strip() for part in triple.rsplit(",", 2)])[-3:]
+        if kind not in _INPUT_TYPES.get(name, ()) or name in inputs:
+            supported = (f"FILE,{name},{'|'.join(kinds)}" for name, kinds in _INPUT_TYPES.items())
+            raise InputError(
+                f"not supported: --data_path_and_name_and_type {triple}; "
+                f"give at most one each of {' and '.join(supported)}"
+            )
+        inputs[name] = Path(path), kind
+    if "speech" not in inputs:
+        raise InputError("--data_path_and_name_and_type names no speech")
+    table, kind = inputs["speech"]
+    return table, kind, inputs["coords"][0] if "coords" in inputs else table.with_name("utt2coords")
+
+
+def _load(args: argparse.Namespace) -> "Bundle":
+    from espnet_geo.backbones.espnet import Backbone
+    from espnet_geo.bundle import Bundle
+
     if bool(args.model) == bool(args.asr_model_file):
         raise InputError("give either --model or --asr_model_file")
     weights = find_weights(Path(args.model)) if args.model else Path(args.asr_model_file)
@@ -72,22 +101,9 @@ def _load(args: argparse.Namespace) -> Bundle:
     return Bundle.load(weights.parent, Backbone.from_files(config, weights, overrides))
 
 
-def _inputs(args: argparse.Namespace) -> tuple[Path, str, Path]:
-    """The speech table, its type, and the places, which are by default beside it."""
-    inputs = {name: (Path(path), kind) for path, name, kind in args.data_path_and_name_and_type}
-    kinds = {"speech": ("sound", "kaldi_ark", "npy"), "coords": ("text_float",)}
-    for name, (path, kind) in inputs.items():
-        if kind not in kinds.get(name, ()):
-            raise InputError(
-                f"not supported: --data_path_and_name_and_type {path},{name},{kind}; use {kinds}"
-            )
-    if "speech" not in inputs:
-        raise InputError("--data_path_and_name_and_type names no speech")
-    table, kind = inputs["speech"]
-    return table, kind, inputs["coords"][0] if "coords" in inputs else table.with_name("utt2coords")
+def _speech(table: Path, kind: str, ids: list[str], bundle: "Bundle") -> "Speech":
+    from espnet_geo.decoding.directory import speech_of
 
-
-def _speech(table: Path, kind: str, ids: list[str], bundle: Bundle) -> Speech:
     if kind != "sound":
         from espnet2.train.dataset import DATA_TYPES
 
@@ -100,21 +116,30 @@ def _speech(table: Path, kind: str, ids: list[str], bundle: Bundle) -> Speech:
     return speech_of(utterances, bundle)
 
 
+def _decode(args: argparse.Namespace) -> None:
+    table, kind, utt2coords = _inputs(args.data_path_and_name_and_type)
+    listed = kaldi.Table(table)
+    ids = list(kaldi.Table(Path(args.key_file)) if args.key_file else listed)
+    if absent := [key for key in ids if key not in listed]:
+        raise InputError(f"{args.key_file}: {absent[0]} is not in {table}")
+
+    from espnet_geo.decoding.directory import decode_to_folder
+    from espnet_geo.decoding.recognizer import Recognizer
+    from espnet_geo.nn.device import device_for
+
+    bundle = _load(args).to(device_for(args.ngpu), args.dtype)
+    recognizer = Recognizer(bundle, **given_search_options(args))
+    speech = _speech(table, kind, ids, bundle)
+    decode_to_folder(
+        recognizer, speech, ids, None if args.two_pass else utt2coords, args.output_dir
+    )
+
+
 def main(cmd: Sequence[str] | None = None) -> None:
-    args = get_parser().parse_args(cmd)
-    with console(args.log_level):
-        _refuse_unsupported(args)
-        table, kind, utt2coords = _inputs(args)
-        listed = kaldi.Table(table)
-        ids = list(kaldi.Table(Path(args.key_file)) if args.key_file else listed)
-        if absent := [key for key in ids if key not in listed]:
-            raise InputError(f"{args.key_file}: {absent[0]} is not in {table}")
-        bundle = _load(args).to(device_for(args.ngpu), args.dtype)
-        recognizer = Recognizer(bundle, **given_search_options(args))
-        speech = _speech(table, kind, ids, bundle)
-        decode_to_folder(
-            recognizer, speech, ids, None if args.two_pass else utt2coords, Path(args.output_dir)
-        )
+    with console() as handler:
+        args = _parse(sys.argv[1:] if cmd is None else cmd)
+        handler.setLevel(args.log_level)
+        _decode(args)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from espnet_geo.bin.console import add_decoding_switches, add_switch, console, given_search_options
+from espnet_geo.bin.console import add_decoding_flags, console, given_search_options
 from espnet_geo.errors import InputError, Problems
 
 MAX_DEFAULT_JOBS = 4
@@ -132,15 +132,7 @@ def get_parser() -> argparse.ArgumentParser:
     )
     decode.add_argument("--data_dir", type=Path, required=True)
     decode.add_argument("--output_dir", type=Path, required=True)
-    add_decoding_switches(decode)
-    decode.add_argument("--ngpu", type=int, choices=(0, 1), default=0)
-    decode.add_argument("--dtype", choices=("float32", "bfloat16"), default="float32")
-    as_in_espnet = "as in ESPnet (default: the bundle's setting)"
-    for name in ("beam_size", "nbest", "batch_size"):
-        decode.add_argument(f"--{name}", type=int, metavar="N", help=as_in_espnet)
-    for name in ("ctc_weight", "penalty", "maxlenratio", "minlenratio"):
-        decode.add_argument(f"--{name}", type=float, metavar="X", help=as_in_espnet)
-    add_switch(decode, "--normalize_length", as_in_espnet)
+    add_decoding_flags(decode)
 
     score = command("score", _score, "print the word error rate of a hypothesis file")
     score.add_argument("--ref", type=Path, required=True)

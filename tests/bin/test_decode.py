@@ -3,6 +3,7 @@ import shutil
 import pytest
 import soundfile
 from espnet2.bin import asr_inference as stock_inference
+from omniio.kaldi import save_ark
 
 from espnet_geo.bin import asr_inference
 from espnet_geo.data.kaldi import read_texts
@@ -83,7 +84,7 @@ def test_a_stock_model_gives_the_stock_commands_files(finished, data, tmp_path):
     weights = finished / "exp/demo/finetuned/espnet/valid.loss.ave.pth"
     write_tables(tmp_path, conf="beam_size: 3\nctc_weight: 0.4\nlm_weight: 0.0\n", keys="b\n")
     flags = ["--config", tmp_path / "conf", "--key_file", tmp_path / "keys", "--nbest", 2]
-    flags += ["--ctc_window_margin", 0, "--num_workers", 0]
+    flags += ["--ctc_window_margin", 0, "--num_workers", 0, "--streaming", "false"]
     stock_inference.main(espnet_flags(weights, data, tmp_path / "stock", *flags))
     asr_inference.main(espnet_flags(weights, data, tmp_path / "ours", *flags))
     assert outputs(tmp_path / "ours").keys() == outputs(tmp_path / "stock").keys()
@@ -97,19 +98,30 @@ def test_a_stock_model_gives_the_stock_commands_files(finished, data, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "flag",
-    [
-        "--lm_file x",
-        "--streaming True",
-        "--ctc_window_margin 100",
-        "--quantize_asr_model True",
-        "--ngpu 2",
-        "--dtype float16",
-    ],
+    "flag", ["--lm_file x", "--streaming True", "--quantize_asr_model True", "--beam 3"]
 )
-def test_an_unsupported_stock_flag_is_refused_by_name(bundle_dir, data, tmp_path, flag):
+def test_an_unsupported_flag_is_refused_by_name(bundle_dir, data, tmp_path, flag):
     flags = espnet_flags(bundle_dir / "model.safetensors", data, tmp_path / "out", *flag.split())
-    assert flag[2:] in refusal(*flags, main=asr_inference.main)
+    assert flag in refusal(*flags, main=asr_inference.main)
+
+
+@pytest.mark.parametrize("flag", ["--ctc_window_margin 100", "--ngpu 2", "--dtype float16"])
+def test_an_unsupported_value_is_refused_by_name(bundle_dir, data, tmp_path, capsys, flag):
+    with pytest.raises(SystemExit, match="2"):
+        asr_inference.main(
+            espnet_flags(bundle_dir / "model.safetensors", data, tmp_path, *flag.split())
+        )
+    assert f"argument {flag.split()[0]}: invalid choice" in capsys.readouterr().err
+
+
+def test_arrays_and_named_places_decode_as_sound_and_utt2coords_do(bundle_dir, data, tmp_path):
+    arrays = {key: soundfile.read(tmp_path / f"{key}.wav", dtype="float32")[0] for key in "ab"}
+    save_ark(str(tmp_path / "x.ark"), arrays, str(tmp_path / "x.scp"))
+    flags = ["--model", str(bundle_dir), "--output_dir", str(tmp_path / "e")]
+    for triple in (f"{tmp_path}/x.scp,speech,kaldi_ark", f"{data}/utt2coords,coords,text_float"):
+        flags += ["--data_path_and_name_and_type", triple]
+    asr_inference.main(flags)
+    assert outputs(tmp_path / "e") == decode(bundle_dir, data, tmp_path / "g")
 
 
 def test_an_unsupported_setting_in_a_config_file_is_refused_too(bundle_dir, data, tmp_path):
