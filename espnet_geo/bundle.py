@@ -11,7 +11,7 @@ from torch import Tensor
 
 from espnet_geo.backbones.espnet import Backbone
 from espnet_geo.errors import InputError
-from espnet_geo.files import read_mapping, write_text
+from espnet_geo.files import read_json, write_text
 from espnet_geo.geo.bounds import Bounds
 from espnet_geo.geo.places import Place
 from espnet_geo.nn.adapters import Adapters, AdapterSettings
@@ -55,7 +55,7 @@ class Bundle:
                     f"{folder}: has no {INDEX}; give a whole bundle, such as exp/NAME/model"
                 )
             return cls(backbone or Backbone.load(folder))
-        index = read_mapping(folder / INDEX, json.loads)
+        index = read_json(folder / INDEX)
         if index.get("format") != FORMAT:
             raise InputError(
                 f"{folder / INDEX}: has format {index.get('format')}, "

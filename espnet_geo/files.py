@@ -1,5 +1,6 @@
 """Reading text, and writing files whole or not at all."""
 
+import json
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -38,6 +39,10 @@ def read_mapping(path: Path, parse: Callable[[str], object] = _parse_yaml) -> di
     if not isinstance(mapping, dict):
         raise InputError(f"{path}: expected `key: value` pairs")
     return mapping
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    return read_mapping(path, json.loads)
 
 
 @contextmanager

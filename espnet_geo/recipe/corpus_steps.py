@@ -25,12 +25,14 @@ def gather(run: Experiment, source: Path | None, name: str) -> None:
     audio, dialect = run.data / "audio" / name, name == "all"
     if source:
         utterances = import_corpus(source, audio, with_places=dialect)
+        note = source.name
         if dialect and (folders := own_split(source)):
             sets = {
                 u.id: part for part, folder in folders.items() for u in kaldi.read_directory(folder)
             }
             kaldi.write_table(run.data / name / "utt2set", sets)
     else:
+        note = SYNTHETIC if dialect else "synthetic speech"
         demo.require_espeak()
         audio.mkdir(parents=True)
         plan = demo.plan_dialects if dialect else demo.plan_standard
@@ -42,10 +44,7 @@ def gather(run: Experiment, source: Path | None, name: str) -> None:
             run.logs / f"speak_{name}",
         )
         utterances = [utterance for recording in spoken for utterance in recording]
-    write_text(
-        run.data / name / NOTE,
-        source.name if source else SYNTHETIC if dialect else "synthetic speech",
-    )
+    write_text(run.data / name / NOTE, note)
     _write(run, name, utterances)
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from espnet_geo.errors import InputError
-from espnet_geo.files import read_mapping, write_text
+from espnet_geo.files import read_json, write_text
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Record:
         inputs = {self._name(path): _digest(path) for path in step.inputs}
         inputs["audio or features"] = _stamp(step.bulk_inputs)
         self._key = json.loads(json.dumps({"settings": step.settings, "inputs": inputs}))
-        self._stored = read_mapping(path, json.loads) if path.exists() else None
+        self._stored = read_json(path) if path.exists() else None
 
     def changes(self) -> list[str]:
         """The settings and inputs that differ from the last start."""

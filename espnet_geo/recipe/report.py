@@ -1,11 +1,10 @@
 """Stage 10: RESULTS.md, and its tables as CSV."""
 
-import json
 from collections.abc import Mapping
 
 from espnet_geo.data import kaldi
 from espnet_geo.data.split import refuse_leaks
-from espnet_geo.files import read_mapping, write_text
+from espnet_geo.files import read_json, write_text
 from espnet_geo.geo.places import centre
 from espnet_geo.recipe.experiment import SYSTEMS, Experiment
 from espnet_geo.scoring.by_region import table_by_region
@@ -50,7 +49,7 @@ def write_report(run: Experiment) -> None:
 
 
 def _parameters(run: Experiment, stage: str) -> list[Cell]:
-    counts = read_mapping(run.summary(stage), json.loads)
+    counts = read_json(run.summary(stage))
     return [
         _TRAINED[stage],
         counts["trainable"],

@@ -13,7 +13,7 @@ from espnet_geo.backbones.espnet import Backbone
 from espnet_geo.backbones.espnet_files import read_config
 from espnet_geo.bundle import save_part
 from espnet_geo.data import kaldi
-from espnet_geo.files import read_mapping, read_text, write_text
+from espnet_geo.files import read_json, read_text, write_text
 from espnet_geo.geo.bounds import Bounds
 from espnet_geo.nn.adapters import Adapters, AdapterSettings
 from espnet_geo.nn.device import device_for
@@ -105,7 +105,7 @@ def _count(run: Experiment, stage: str, learning: nn.Module, backbone: Backbone)
 
 
 def _bounds(run: Experiment) -> Bounds:
-    return Bounds(**read_mapping(run.bounds_file, json.loads))
+    return Bounds(**read_json(run.bounds_file))
 
 
 def _cache(run: Experiment, name: str) -> Path:

@@ -15,7 +15,7 @@ import torch
 
 from espnet_geo.backbones.espnet import Backbone
 from espnet_geo.data.utterance import Utterance, group_by
-from espnet_geo.files import read_mapping, replacing, write_text
+from espnet_geo.files import read_json, replacing, write_text
 from espnet_geo.geo.places import Place
 from espnet_geo.progress import progress
 
@@ -59,7 +59,7 @@ def write_cache(
 
 class EncoderCache:
     def __init__(self, path: Path) -> None:
-        index = read_mapping(path.with_suffix(".json"), json.loads)
+        index = read_json(path.with_suffix(".json"))
         self.frames = np.memmap(path, np.float16, "r").reshape(-1, index["width"])
         self.frames_per_second: float = index["frames_per_second"]
         self.speakers = [
