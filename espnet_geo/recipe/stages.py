@@ -1,7 +1,7 @@
 """The numbered stages: what each reads, what it writes, and which function does the work."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
@@ -13,7 +13,7 @@ from espnet_geo.data.corpus import read_corpus, table_files
 from espnet_geo.data.split import SETS
 from espnet_geo.data.utterance import Utterance
 from espnet_geo.errors import Problems
-from espnet_geo.recipe.experiment import FEATURE_FILES, STANDARD_SETS, SYSTEMS, Experiment
+from espnet_geo.recipe.experiment import FEATURE_FILES, NOTE, STANDARD_SETS, SYSTEMS, Experiment
 from espnet_geo.recipe.records import Step
 
 
@@ -136,7 +136,9 @@ def _backbone(run: Experiment) -> Iterator[Step]:
     else:
         options = run.config.trainer_options(run.config.backbone_training)
         job = _job("training_steps:train_backbone", run, options)
-        yield _training(run, "backbone", job, options, [run.untrained_config], STANDARD_SETS)
+        start = [run.untrained_config, run.data / "standard" / NOTE]
+        step = _training(run, "backbone", job, options, start, STANDARD_SETS)
+        yield replace(step, outputs=[*step.outputs, run.exp / "backbone" / NOTE])
 
 
 def _finetune(run: Experiment) -> Iterator[Step]:

@@ -172,3 +172,12 @@ def test_a_misspelt_target_is_refused_before_any_training(tmp_path):
         *options(tmp_path, tmp_path, adapters={"targets": ["w_1", "typo"]})
     )
     assert not (tmp_path / "exp/demo/backbone").exists()
+
+
+def test_a_deleted_note_on_the_backbone_is_made_again_without_training(work, tmp_path, capsys):
+    note = work / "exp/demo/backbone/note"
+    expected = note.read_text()
+    note.unlink()
+    geo(*options(work, tmp_path))
+    assert redone(capsys) == ["backbone"]
+    assert note.read_text() == expected
