@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 MAX_LISTED = 50
 
@@ -14,10 +15,10 @@ class Problems:
     """Gathers refusals, so that one run reports them all."""
 
     def __init__(self) -> None:
-        self._messages: list[str] = []
+        self.messages: list[str] = []
 
     def add(self, message: str) -> None:
-        self._messages.append(message)
+        self.messages.append(message)
 
     @contextmanager
     def at(self, where: object) -> Iterator[None]:
@@ -27,14 +28,19 @@ class Problems:
         except InputError as error:
             self.add(f"{where}: {error}")
 
-    def raise_if_any(self) -> None:
-        if not self._messages:
+    def raise_if_any(self, full_list: Path | None = None) -> None:
+        """Problems that are too many to show go into the file `full_list`."""
+        if not self.messages:
             return
-        lines = self._messages[:MAX_LISTED]
-        if unlisted := len(self._messages) - len(lines):
+        lines = self.messages[:MAX_LISTED]
+        if unlisted := len(self.messages) - len(lines):
             lines.append(f"and {unlisted} more")
+            if full_list:
+                full_list.parent.mkdir(parents=True, exist_ok=True)
+                full_list.write_text("\n".join([*self.messages, ""]), encoding="utf-8")
+                lines[-1] += f"; all are in {full_list}"
         if len(lines) > 1:
-            lines.insert(0, f"{len(self._messages)} problems")
+            lines.insert(0, f"{len(self.messages)} problems")
         raise InputError("\n  ".join(lines))
 
 

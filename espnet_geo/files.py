@@ -1,6 +1,9 @@
 """Reading text, and writing files whole or not at all."""
 
+import io
 import json
+import logging
+import re
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,6 +13,8 @@ from typing import Any
 import yaml
 
 from espnet_geo.errors import InputError
+
+log = logging.getLogger(__name__)
 
 
 def read_text(path: Path) -> str:
@@ -22,6 +27,32 @@ def read_text(path: Path) -> str:
         raise InputError(f"{path}:{line}: not UTF-8 text; save it as UTF-8") from error
     if "\0" in text:
         raise InputError(f"{path}: not UTF-8 text; save it as UTF-8")
+    return text
+
+
+def refuse_large(path: Path, size: int, limit: int) -> None:
+    if size > limit:
+        raise InputError(f"{path}: holds {size / 1e6:.0f} MB, over the limit of {limit / 1e6:.0f}")
+
+
+def read_bytes(path: Path, limit: int) -> bytes:
+    try:
+        refuse_large(path, path.stat().st_size, limit)
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from error
+
+
+def read_saved_text(path: Path, limit: int) -> str:
+    """Text as Excel and Praat save it: UTF-8, UTF-16 with its mark, or Windows-1252."""
+    from bs4.dammit import UnicodeDammit  # slow to import
+
+    decoded = UnicodeDammit(read_bytes(path, limit), user_encodings=["utf-8", "cp1252"])
+    text = io.StringIO(decoded.unicode_markup or "", newline=None).read()
+    if "\0" in text or not re.match("utf|cp1252", decoded.original_encoding or "utf"):
+        raise InputError(f"{path}: is not text in a known encoding; save it as UTF-8")
+    if decoded.original_encoding == "cp1252" and (word := re.search(r"\w{,20}[^\0-~]\w*", text)):
+        log.warning(f"{path}: read as Windows-1252. If {word[0]!r} is wrong, save it as UTF-8.")
     return text
 
 

@@ -9,6 +9,8 @@ from espnet2.bin.asr_inference import Speech2Text
 from espnet_geo.backbones.espnet import Backbone
 from espnet_geo.bin import cli
 from espnet_geo.bundle import Bundle
+from espnet_geo.data.corpus import import_corpus
+from espnet_geo.data.options import CorpusOptions
 from espnet_geo.geo.bounds import Bounds
 from espnet_geo.nn.adapters import Adapters, AdapterSettings
 from espnet_geo.nn.head import CoordinateHead, HeadSettings
@@ -53,6 +55,17 @@ def write_tables(folder, **tables):
     for name, text in tables.items():
         (folder / name.replace("wav_scp", "wav.scp")).write_text(text, encoding="utf-8")
     return folder
+
+
+def read_corpus(source, tmp_path=None, **options):
+    audio = (tmp_path or source.parent) / "converted"
+    return import_corpus(source, audio, CorpusOptions(**options)).utterances
+
+
+def shared(name):
+    if not (path := ROOT.parent / "shared/data" / name).exists():
+        pytest.skip(f"../shared/data/{name} is absent")
+    return path
 
 
 def random_backbone(seed=0, encoder="conformer", words=40, model_conf=None, **encoder_conf):

@@ -1,6 +1,7 @@
 # The demo, cut down to run in under a minute.
 extends: demo
 min_recordings: 8
+join_seconds: 0
 demo:
   standard_recordings: 20
   trained_region_recordings: 8

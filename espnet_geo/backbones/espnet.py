@@ -20,6 +20,7 @@ from espnet_geo.backbones.espnet_config import build_model, model_config
 from espnet_geo.backbones.fast_layers import speed_up
 from espnet_geo.backbones.tokens import Tokens
 from espnet_geo.data.audio import SAMPLE_RATE
+from espnet_geo.data.speech import FEATURES_PER_SECOND
 from espnet_geo.errors import InputError, first_line
 from espnet_geo.files import copy_file, write_text
 from espnet_geo.nn.view import view
@@ -83,14 +84,18 @@ class Backbone:
         return fingerprint(self.model.state_dict())
 
     @property
-    def sample_rate(self) -> int:
+    def sample_rate(self) -> int | None:
+        """None for a model that takes features."""
+        if self.model.frontend is None:
+            return None
         return int(
             humanfriendly.parse_size(str(self.config["frontend_conf"].get("fs", SAMPLE_RATE)))
         )
 
     @property
     def features_per_second(self) -> float:
-        return float(self.sample_rate / self.model.frontend.hop_length)
+        rate = self.sample_rate
+        return float(rate / self.model.frontend.hop_length if rate else FEATURES_PER_SECOND)
 
     @property
     def width(self) -> int:
@@ -119,6 +124,10 @@ class Backbone:
                 "features, as it has no front end" if frontend is None else "audio, not features"
             )
             raise InputError(f"{self.origin}: this model takes {takes}")
+        if frontend is None and features.size(1) != (size := self.config["input_size"]):
+            raise InputError(
+                f"{self.origin}: takes {size} features a frame, not {features.size(1)}"
+            )
         if frontend is not None:
             if len(samples) < frontend.stft.n_fft:
                 return None

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from espnet_geo.backbones.espnet_files import CONFIG, find_weights
 from espnet_geo.bin.console import add_decoding_flags, console, given_search_options
 from espnet_geo.data import kaldi
-from espnet_geo.data.utterance import check_audio
+from espnet_geo.data.speech import check_audio
 from espnet_geo.errors import InputError, Problems
 from espnet_geo.files import read_mapping
 

@@ -6,7 +6,15 @@ import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from espnet_geo.bin.console import add_decoding_flags, console, given_search_options
+from espnet_geo.bin.console import (
+    absolute_path,
+    add_decoding_flags,
+    at_least,
+    console,
+    given_search_options,
+)
+from espnet_geo.bin.corpus_flags import add_corpus_flags, given_corpus_options
+from espnet_geo.data.text import NORMALISERS
 from espnet_geo.errors import InputError, Problems
 
 MAX_DEFAULT_JOBS = 4
@@ -19,23 +27,23 @@ def _run(args: argparse.Namespace) -> None:
 
     config = load_config(args.config, args.seed)
     sources = (args.corpus, args.standard_corpus, args.backbone)
-    experiment = Experiment(args.work_dir, args.name, config, *sources, args.ngpu, args.nj)
+    reading = given_corpus_options(args)
+    experiment = Experiment(args.work_dir, args.name, config, reading, *sources, args.ngpu, args.nj)
     run_stages(experiment, args.stage, args.stop_stage)
 
 
 def _prepare(args: argparse.Namespace) -> None:
-    from espnet_geo.data.corpus import import_corpus
-    from espnet_geo.data.kaldi import write_directory
+    from espnet_geo.data.join import check_length
+    from espnet_geo.recipe.prepare import prepare
 
-    _refuse_filled(args.output_dir, "wav.scp")
-    utterances = import_corpus(args.source, args.output_dir / "audio")
-    write_directory(args.output_dir, utterances)
-    print(f"{len(utterances)} utterances in {args.output_dir}")
+    check_length(args.join_seconds)
+    options = given_corpus_options(args)
+    print(prepare(args.source, args.output_dir, options, args.join_seconds, args.nj))
 
 
 def _decode(args: argparse.Namespace) -> None:
     from espnet_geo.data.kaldi import read_speech
-    from espnet_geo.data.utterance import check_audio
+    from espnet_geo.data.speech import check_audio
 
     problems = Problems()
     utterances = read_speech(args.data_dir, problems)
@@ -55,7 +63,7 @@ def _decode(args: argparse.Namespace) -> None:
 def _score(args: argparse.Namespace) -> None:
     from espnet_geo.scoring.word_errors import WordErrors, score_files
 
-    total = WordErrors.pooled(score_files(args.ref, args.hyp).values())
+    total = WordErrors.pooled(score_files(args.ref, args.hyp, args.normaliser).values())
     if args.json:
         print(json.dumps({"words": total.words, "errors": total.errors, "wer": total.wer}))
     else:
@@ -67,30 +75,11 @@ def _export(args: argparse.Namespace) -> None:
     from espnet_geo.bundle import Bundle
     from espnet_geo.geo.places import parse_place
 
-    _refuse_filled(args.output_dir, "config.yaml")
+    if (args.output_dir / "config.yaml").exists():
+        raise InputError(f"{args.output_dir}: already holds config.yaml; give a new --output_dir")
     place = args.place and parse_place(*args.place)
     Bundle.load(args.model).export(args.output_dir, place)
     print(f"A stock ESPnet model, config.yaml and model.pth, is in {args.output_dir}")
-
-
-def _refuse_filled(folder: Path, name: str) -> None:
-    if (folder / name).exists():
-        raise InputError(f"{folder}: already holds {name}; give a new --output_dir")
-
-
-def _path(text: str) -> Path:
-    """One spelling, so that records match from any folder. A manifest keeps its own folder."""
-    path = Path(text)
-    return path.parent.resolve() / path.name if path.is_file() else path.resolve()
-
-
-def _at_least(least: int) -> Callable[[str], int]:
-    def count(text: str) -> int:
-        if int(text) < least:
-            raise argparse.ArgumentTypeError(f"give {least} or more")
-        return int(text)
-
-    return count
 
 
 def get_parser() -> argparse.ArgumentParser:
@@ -111,20 +100,32 @@ def get_parser() -> argparse.ArgumentParser:
     run.add_argument("--stop_stage", type=int, default=11, help="the last stage (default: 11)")
     run.add_argument("--name", default="demo", help="fills data/NAME and exp/NAME (default: demo)")
     run.add_argument("--config", default="demo", help="a YAML file, or demo (default), gtrp, paper")
+    run.add_argument("--corpus", type=absolute_path, help="as for `prepare` (default: the demo)")
     run.add_argument(
-        "--corpus", type=_path, help="a manifest or Kaldi directory (default: the demo)"
+        "--backbone", type=absolute_path, help="an ESPnet model's folder (default: train one)"
     )
-    run.add_argument("--backbone", type=_path, help="an ESPnet model's folder (default: train one)")
-    run.add_argument("--standard_corpus", type=_path, help="speech to train the backbone on")
+    run.add_argument(
+        "--standard_corpus", type=absolute_path, help="speech to train the backbone on"
+    )
     run.add_argument("--seed", type=int, help="overrides the configuration's seed")
-    run.add_argument("--work_dir", type=_path, default=".", help="holds data/ and exp/")
-    run.add_argument("--ngpu", type=_at_least(0), default=0, help="GPUs to train on (default: 0)")
+    run.add_argument("--work_dir", type=absolute_path, default=".", help="holds data/ and exp/")
+    run.add_argument("--ngpu", type=at_least(0), default=0, help="GPUs to train on (default: 0)")
     jobs = min(MAX_DEFAULT_JOBS, os.cpu_count() or 1)
-    run.add_argument("--nj", type=_at_least(1), default=jobs, help="jobs for audio and decoding")
+    run.add_argument("--nj", type=at_least(1), default=jobs, help="jobs for audio and decoding")
+    add_corpus_flags(run)
 
     prepare = command("prepare", _prepare, "turn a corpus into one checked Kaldi directory")
-    prepare.add_argument("source", type=_path, help="a manifest or a Kaldi directory")
-    prepare.add_argument("--output_dir", type=_path, required=True)
+    prepare.add_argument(
+        "source",
+        type=absolute_path,
+        help="FoLiA, ELAN or Praat files, a manifest, or a Kaldi directory",
+    )
+    prepare.add_argument("--output_dir", type=absolute_path, required=True)
+    prepare.add_argument(
+        "--join_seconds", type=float, default=0, metavar="S", help="join turns to about this length"
+    )
+    prepare.add_argument("--nj", type=at_least(1), default=jobs, help="jobs for files and audio")
+    add_corpus_flags(prepare)
 
     decode = command("decode", _decode, "transcribe a Kaldi directory into 1best_recog/text")
     decode.add_argument(
@@ -137,6 +138,9 @@ def get_parser() -> argparse.ArgumentParser:
     score = command("score", _score, "print the word error rate of a hypothesis file")
     score.add_argument("--ref", type=Path, required=True)
     score.add_argument("--hyp", type=Path, required=True)
+    score.add_argument(
+        "--normaliser", choices=NORMALISERS, help="default: that of the reference's corpus"
+    )
     score.add_argument("--json", action="store_true", help="print words, errors and wer as JSON")
 
     export = command("export", _export, "write a bundle as a stock ESPnet model")

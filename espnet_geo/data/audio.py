@@ -1,12 +1,15 @@
 """Recordings: files, or the output of a `wav.scp` pipe."""
 
 import io
+import os
 import shlex
 import subprocess
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 import soundfile
@@ -20,6 +23,7 @@ MAX_SECONDS = 180
 # Annotation tools round their times.
 MAX_OVERSHOOT_SECONDS = 0.5
 MAX_CHANNELS = 16
+BLOCK_SAMPLES = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -44,10 +48,10 @@ class Pipe:
 Source = Path | Pipe
 
 
-def files_behind(source: Source) -> list[Path]:
+def files_behind(source: Source | None) -> list[Path]:
     """The files whose change would change the audio, as far as a command shows them."""
-    if isinstance(source, Path):
-        return [source]
+    if not isinstance(source, Pipe):
+        return [source] if source else []
     try:
         return [Path(word) for word in shlex.split(source.command) if Path(word).is_file()]
     except (ValueError, OSError):
@@ -55,8 +59,8 @@ def files_behind(source: Source) -> list[Path]:
 
 
 @contextmanager
-def open_audio(source: Source) -> Iterator[soundfile.SoundFile]:
-    if isinstance(source, Path) and not source.is_file():
+def _opened(source: Source) -> Iterator[soundfile.SoundFile]:
+    if isinstance(source, Path) and not os.path.isfile(source):
         raise InputError(f"no audio file {source}")
     try:
         with soundfile.SoundFile(
@@ -67,8 +71,41 @@ def open_audio(source: Source) -> Iterator[soundfile.SoundFile]:
         raise InputError(f"cannot read {source} as audio: {error.error_string}") from error
 
 
+@contextmanager
+def open_audio(source: Source, rate: int = SAMPLE_RATE) -> Iterator[soundfile.SoundFile]:
+    """Audio to seek in. An MP3 allows no exact seeking, so it is first decoded, at `rate`."""
+    with _opened(source) as sound:
+        if sound.format != "MP3":
+            yield sound
+            return
+        with tempfile.TemporaryFile() as scratch:
+            _write_mono(sound, scratch, rate, None)
+            scratch.seek(0)
+            with soundfile.SoundFile(scratch) as decoded:
+                yield decoded
+
+
 def seconds_of(sound: soundfile.SoundFile) -> float:
     return float(sound.frames / sound.samplerate)
+
+
+def duration_of(path: Path, needed: float = 0.0, channel: int | None = None) -> float:
+    """An MP3's header may only estimate it, so one that seems under `needed` is measured."""
+    with _opened(path) as sound:
+        _refuse_absent(channel, sound)
+        if sound.format == "MP3" and needed > seconds_of(sound) + MAX_OVERSHOOT_SECONDS:
+            return float(sum(map(len, _blocks(sound))) / sound.samplerate)
+        return seconds_of(sound)
+
+
+def is_plain_audio(path: Path) -> bool:
+    with _opened(path) as sound:
+        return sound.format != "MP3" and (sound.samplerate, sound.channels) == (SAMPLE_RATE, 1)
+
+
+def _refuse_absent(channel: int | None, sound: soundfile.SoundFile) -> None:
+    if channel and channel > sound.channels:
+        raise InputError(f"channel {channel} was chosen, but the audio has {sound.channels}")
 
 
 def clip_end(start: float, end: float | None, duration: float) -> float:
@@ -107,13 +144,53 @@ def read_stretch(
     return to_mono(sound.read(last - first, dtype="float32"), sound.samplerate, rate)
 
 
-def convert(sound: soundfile.SoundFile, target: Path) -> None:
-    """Write a recording as 16 kHz mono, a block at a time."""
-    resampler = soxr.ResampleStream(sound.samplerate, SAMPLE_RATE, 1)
-    with soundfile.SoundFile(target, "w", SAMPLE_RATE, 1) as out:
-        while len(block := sound.read(1 << 20, dtype="float32", always_2d=True)):
-            out.write(resampler.resample_chunk(block.mean(axis=1)))
-        out.write(resampler.resample_chunk(np.zeros(0, np.float32), last=True))
+def _blocks(sound: soundfile.SoundFile) -> Iterator[np.ndarray]:
+    """The whole recording, as (samples, channels)."""
+    if sound.format != "MP3":
+        while len(block := sound.read(BLOCK_SAMPLES, dtype="float32", always_2d=True)):
+            yield block
+        return
+    # libsndfile garbles the start of each block of an MP3, and cuts off one with no length tag.
+    import av
+
+    source = io.BytesIO(sound.name.getvalue()) if isinstance(sound.name, io.BytesIO) else None
+    try:
+        with source or open(sound.name, "rb") as file, av.open(file, "r", "mp3") as container:
+            gather = av.AudioResampler("fltp", rate=sound.samplerate, frame_size=BLOCK_SAMPLES)
+            for packet in container.demux(audio=0):
+                try:
+                    frames = packet.decode()
+                except av.InvalidDataError:  # a tag, or a frame that players skip too
+                    continue
+                for frame in frames:
+                    yield from (block.to_ndarray().T for block in gather.resample(frame))
+            yield from (block.to_ndarray().T for block in gather.resample(None))
+    except (av.FFmpegError, ValueError) as error:
+        raise InputError(f"cannot read {sound.name} as MP3: {error}") from error
+
+
+def _write_mono(
+    sound: soundfile.SoundFile, target: Path | IO[bytes], rate: int, channel: int | None
+) -> None:
+    _refuse_absent(channel, sound)
+    resampler = soxr.ResampleStream(sound.samplerate, rate, 1)
+    with soundfile.SoundFile(target, "w", rate, 1, format="WAV") as out:
+        for block in _blocks(sound):
+            weights = np.full(block.shape[1], 1 / block.shape[1], np.float32)
+            mono = np.ascontiguousarray(block[:, channel - 1]) if channel else block @ weights
+            out.write(as_pcm(resampler.resample_chunk(mono)))
+        out.write(as_pcm(resampler.resample_chunk(np.zeros(0, np.float32), last=True)))
+
+
+def convert(source: Source, target: Path, channel: int | None = None) -> None:
+    """Write one channel, or the mean of all, as 16 kHz WAV, a block at a time."""
+    with _opened(source) as sound:
+        _write_mono(sound, target, SAMPLE_RATE, channel)
+
+
+def as_pcm(samples: np.ndarray) -> np.ndarray:
+    """The exact inverse of reading 16-bit audio as floats."""
+    return np.asarray(np.clip(np.rint(samples * 32768), -32768, 32767), np.int16)
 
 
 def as_samples(audio: np.ndarray, rate: int, target_rate: int) -> np.ndarray:

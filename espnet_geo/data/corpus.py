@@ -1,101 +1,159 @@
-"""Any supported corpus, read, checked, and brought to 16 kHz mono."""
+"""Any supported corpus, read, checked, and brought to one form."""
 
 import re
-from collections.abc import Collection, Iterable
-from dataclasses import replace
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
-from urllib.parse import quote
 
-from espnet_geo.data import kaldi
-from espnet_geo.data.audio import SAMPLE_RATE, clip_end, convert, open_audio, seconds_of
-from espnet_geo.data.manifest import read_manifest
-from espnet_geo.data.split import SETS
-from espnet_geo.data.utterance import Utterance, group_by
+from espnet_geo.data import naming
+from espnet_geo.data.audio import files_behind
+from espnet_geo.data.findings import Dropped, Findings
+from espnet_geo.data.options import CorpusOptions
+from espnet_geo.data.provenance import read_provenance
+from espnet_geo.data.readers.metadata import PlaceTable, named_as_interviewer
+from espnet_geo.data.readers.transcripts import matches
+from espnet_geo.data.recordings import check_features, check_recordings, convert_recordings
+from espnet_geo.data.sources import KALDI, Choices, CorpusFiles
+from espnet_geo.data.speech import archives_behind
+from espnet_geo.data.split import find_leaks
+from espnet_geo.data.text import DEFAULT_NORMALISER, NORMALISERS
+from espnet_geo.data.utterance import SETS, Utterance, group_by
 from espnet_geo.errors import InputError, Problems
-from espnet_geo.files import replacing
 from espnet_geo.geo.places import refuse_swapped, typical_area
-from espnet_geo.progress import progress
 
-# In wav.scp, a name with a space or a shell character could be taken for something else.
-_PLAIN_PATH = re.compile(r"[\w/.+@-]+\.(wav|flac)", re.IGNORECASE)
-
-
-def own_split(source: Path) -> dict[str, Path]:
-    """The Kaldi directories of a corpus that its owner has already split."""
-    folders = {name: source / name for name in SETS}
-    return folders if all(folder.is_dir() for folder in folders.values()) else {}
+MAX_TURNS = 5_000_000
+_KALDI_SYMBOL = re.compile(r"(?<!\w)(</?s>|#0)(?!\w)")
 
 
-def table_files(source: Path) -> list[Path]:
-    """The files that describe the corpus."""
-    if not source.is_dir():
-        return [source]
-    folders = own_split(source).values() or [source]
-    return [path for folder in folders for name in kaldi.TABLES if (path := folder / name).exists()]
+@dataclass
+class Corpus:
+    utterances: list[Utterance]
+    choices: Choices  # how it was read
+    dropped: list[Dropped] = field(default_factory=list)
+    files: list[Path] = field(default_factory=list)  # the audio and features read
 
 
-def read_corpus(source: Path, problems: Problems, with_places: bool = True) -> list[Utterance]:
-    """A manifest, a Kaldi directory, or a folder with `train`, `dev` and `test` ones."""
-    if not source.is_dir():
-        return read_manifest(source, problems, with_places)
-    folders = own_split(source).values() or [source]
-    return [u for folder in folders for u in kaldi.read_labelled(folder, problems, with_places)]
-
-
-def import_corpus(source: Path, audio_dir: Path, with_places: bool = True) -> list[Utterance]:
+def import_corpus(
+    source: Path,
+    audio_dir: Path,
+    options: CorpusOptions,
+    nj: int = 1,
+    with_places: bool = True,
+    problem_list: Path | None = None,
+) -> Corpus:
     """Check everything in one report. Audio that is not 16 kHz mono goes into `audio_dir`."""
-    problems = Problems()
-    utterances = read_corpus(source, problems, with_places)
-    _check_ids(utterances, problems)
-    if with_places and utterances:
-        _check_swaps(utterances, problems)
-    imported = []
-    recordings = group_by(utterances, lambda utterance: utterance.recording)
-    for stretches in progress("recordings", recordings.values()):
-        with problems.at(stretches[0].where):
-            imported += _import_recording(stretches, audio_dir, problems)
-    problems.raise_if_any()
-    if not imported:
-        raise InputError(f"{source}: holds no utterance")
-    return imported
+    found, findings = CorpusFiles.find(source, options), Findings()
+    turns, choices = found.read(options, findings, nj, with_places)
+    if len(turns) > MAX_TURNS:
+        raise InputError(f"{source}: has over {MAX_TURNS:,} turns; choose tiers of whole phrases")
+    choices = _all_choices(found, options, choices)
+    turns = list(_worth_keeping(turns, options, choices["normaliser"], findings))
+    for turn in turns:
+        turn.channel = turn.channel or options.channel
+    if with_places:
+        PlaceTable(found.places, findings).locate(turns, findings)
+        _check_places(turns, findings)
+    if found.format != KALDI:
+        naming.name_recordings([turn for turn in turns if turn.audio])
+        naming.name_speakers(turns, findings)
+    naming.name_channels(turns)
+    check_recordings(turns, findings)
+    check_features(turns, findings)
+    leaks = _check_own_split(turns, findings)
+    files = [path for audio in {turn.audio for turn in turns} for path in files_behind(audio)]
+    files += archives_behind(turn.features for turn in turns)
+
+    def sound_turns() -> list[Utterance]:
+        sound = [t for t in turns if not findings.is_faulty(t) and (t.audio or t.features)]
+        if leaks or not sound or not options.skip_faulty:
+            findings.raise_if_any(problem_list)
+        return sound
+
+    whole_files = all(turn.start == 0 and turn.end is None for turn in turns)
+    convert_recordings(sound_turns(), audio_dir, nj, findings)
+    if not (utterances := sound_turns()):
+        reasons = Counter(dropped.reason for dropped in findings.dropped)
+        left_out = "".join(f"; left out: {reason}" for reason in reasons)
+        raise InputError(f"{source}: holds no utterance{left_out}")
+    if found.format != KALDI:
+        naming.name_turns(utterances)
+    naming.order_for_kaldi(utterances)
+    if whole_files:
+        naming.name_recordings_as_utterances(utterances)
+    return Corpus(utterances, choices, findings.dropped, files)
 
 
-def _check_ids(utterances: Iterable[Utterance], problems: Problems) -> None:
-    by_id: dict[str, Utterance] = {}
-    by_recording: dict[str, Utterance] = {}
-    for utterance in utterances:
-        if (first := by_id.setdefault(utterance.id, utterance)) is not utterance:
-            problems.add(f"{utterance.where}: {first.origin} has the same id; rename one")
-        elif (
-            first := by_recording.setdefault(utterance.recording, utterance)
-        ).audio != utterance.audio:
-            problems.add(f"{utterance.where}: {first.origin} has other audio as {first.recording}")
+def _all_choices(found: CorpusFiles, options: CorpusOptions, choices: Choices) -> Choices:
+    """A directory that `prepare` wrote keeps the choices that were made then."""
+    usual = {
+        "source": found.source.name,
+        "format": found.format,
+        "normaliser": DEFAULT_NORMALISER,
+        "channel": "the mean of all",
+        "interviewers": "kept" if options.keep_interviewers else "left out",
+    }
+    given = {
+        "normaliser": options.normaliser,
+        "channel": options.channel,
+        "files": options.include,
+        "speaker table": found.speakers and found.speakers.name,
+        "place table": found.places and found.places.name,
+    }
+    earlier = read_provenance(found.files[0]).choices if found.format == KALDI else {}
+    return (
+        usual | earlier | {name: str(value) for name, value in (choices | given).items() if value}
+    )
 
 
-def _check_swaps(utterances: Collection[Utterance], problems: Problems) -> None:
-    at_place = {utterance.known_place: utterance for utterance in utterances}
-    middle, reach_km = typical_area(at_place)
-    for place, utterance in at_place.items():
-        with problems.at(utterance.where):
-            refuse_swapped(place, middle, reach_km)
+def _worth_keeping(
+    turns: Sequence[Utterance], options: CorpusOptions, normaliser: str, findings: Findings
+) -> Iterator[Utterance]:
+    """Leave out interviewers, and turns that have no word once they are normalised."""
+    listed = cache(lambda speaker: bool(matches([speaker], options.interviewers)))
+    by_name = cache(named_as_interviewer)
+    for turn in turns:
+        interviews = by_name(turn.speaker) if turn.interviewer is None else turn.interviewer
+        turn.text, turn.interviewer = NORMALISERS[normaliser](turn.text), None
+        if (interviews or listed(turn.speaker)) and not options.keep_interviewers:
+            findings.drop(turn, "interviewer")
+        elif not turn.text:
+            findings.drop(turn, "no words")
+        else:
+            if symbol := _KALDI_SYMBOL.search(turn.text):
+                findings.fault([turn], f"Kaldi reserves the word {symbol[0]}; remove it")
+            yield turn
 
 
-def _import_recording(
-    stretches: list[Utterance], audio_dir: Path, problems: Problems
-) -> list[Utterance]:
-    audio, recording = stretches[0].audio, stretches[0].recording
-    with open_audio(audio) as sound:
-        duration = seconds_of(sound)
-        ready = (sound.samplerate, sound.channels) == (SAMPLE_RATE, 1)
-        if not (ready and isinstance(audio, Path) and _PLAIN_PATH.fullmatch(str(audio))):
-            audio = audio_dir.absolute() / f"{quote(recording, safe='')}.flac"
-            with replacing(audio) as scratch:
-                convert(sound, scratch)
-    imported = []
-    for utterance in stretches:
-        with problems.at(utterance.where):
-            end = clip_end(utterance.start, utterance.end, duration)
-            if end == utterance.start:
-                raise InputError(f"starts and ends at {end:g} s; mend the times or remove it")
-            imported.append(replace(utterance, audio=audio, end=end))
-    return imported
+def _check_places(turns: Sequence[Utterance], findings: Findings) -> None:
+    """Refuse slips in coordinates, and give each region one spelling."""
+    at_place = group_by((turn for turn in turns if turn.place), lambda turn: turn.known_place)
+    if at_place:
+        middle, reach_km = typical_area(at_place)
+        for place, said in at_place.items():
+            with findings.on(*said):
+                if place == (0, 0):
+                    raise InputError("`0 0` lies in the ocean; give the place's coordinates")
+                refuse_swapped(place, middle, reach_km)
+    spellings: dict[str, str] = {}
+    regions = group_by(turns, lambda turn: turn.region)
+    for region in sorted(regions, key=lambda region: (-len(regions[region]), region)):
+        tidy = re.sub(r"\s*>\s*", ">", region)
+        tidy = spellings.setdefault(tidy.casefold(), tidy)
+        for turn in regions[region]:
+            turn.region = tidy
+
+
+def _check_own_split(turns: Sequence[Utterance], findings: Findings) -> bool:
+    """Whether the split is unsound, which leaving out a turn would only hide."""
+    sets = group_by((t for t in turns if not findings.is_faulty(t)), lambda turn: turn.subset)
+    if not sets.keys() - {""}:
+        return False
+    for said in group_by(sets.pop("", []), lambda turn: turn.speaker).values():
+        findings.fault(said, f"has no split, as others have; give {', '.join(SETS)}")
+    leaks = Problems()
+    find_leaks({"train": [], "test": []} | sets, leaks)
+    for message in leaks.messages:
+        findings.add(message)
+    return bool(leaks.messages)

@@ -2,45 +2,65 @@
 
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
+from sys import intern
 
 from espnet_geo.data.audio import Pipe, Source
-from espnet_geo.data.utterance import Utterance, clean_text, group_by, parse_times
+from espnet_geo.data.text import clean_text
+from espnet_geo.data.utterance import NO_REGION, SETS, Utterance, group_by, parse_times
 from espnet_geo.errors import InputError, Problems
 from espnet_geo.files import read_text, write_text
 from espnet_geo.geo.places import Place, parse_place
 
-TABLES = ("wav.scp", "segments", "text", "utt2spk", "utt2region", "utt2coords")
+SPEECH_TABLES = ("wav.scp", "segments", "feats.scp", "utt2dur")
+LABEL_TABLES = ("text", "utt2spk", "utt2region", "utt2coords", "utt2place", "utt2set")
 _SPEED_PREFIX = re.compile(r"^sp\d+(\.\d+)?-")
 
 
-class Entry(NamedTuple):
-    value: str
-    where: str
-
-
-class Table(dict[str, Entry]):
+class Table(dict[str, str]):
     """The `id value` lines of a file."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, problems: Problems | None = None) -> None:
         self.path = path
-        problems = Problems()
+        self._lines: dict[str, int] = {}
+        found = problems or Problems()
         for number, line in enumerate(read_text(path).split("\n"), 1):
-            if fields := line.strip().split(maxsplit=1):
-                key = clean_text(fields[0])
+            if fields := line.split(maxsplit=1):
+                key = intern(clean_text(fields[0]))
                 if key in self:
-                    problems.add(f"{path}:{number}: {key} is listed twice; keep one line")
-                self[key] = Entry("".join(fields[1:]), f"{path}:{number}")
-        problems.raise_if_any()
+                    with found.at(f"{path}:{number}"):
+                        raise InputError(f"{key} is listed twice; keep one line")
+                self[key], self._lines[key] = "".join(fields[1:]).rstrip(), number
+        if problems is None:
+            found.raise_if_any()
 
-    def entry_for(self, utterance_id: str) -> Entry:
+    def where(self, key: str) -> str:
+        return f"{self.path}:{self._lines[self._key_for(key)]}"
+
+    def value_for(self, utterance_id: str) -> str:
+        return self[self._key_for(utterance_id)]
+
+    def _key_for(self, utterance_id: str) -> str:
         """A speed-perturbed copy takes the line of its original when it has none."""
-        entry = self.get(utterance_id) or self.get(_SPEED_PREFIX.sub("", utterance_id))
-        if entry is None:
+        key = utterance_id if utterance_id in self else _SPEED_PREFIX.sub("", utterance_id)
+        if key not in self:
             raise InputError(f"has no line in {self.path}; add one")
-        return entry
+        return key
+
+
+def table_files(folder: Path, names: Collection[str] = SPEECH_TABLES + LABEL_TABLES) -> list[Path]:
+    return [path for name in names if (path := folder / name).exists()]
+
+
+def is_directory(folder: Path) -> bool:
+    return bool(table_files(folder, ("wav.scp", "feats.scp")))
+
+
+def split_folders(source: Path) -> dict[str, Path]:
+    """The directories of a corpus that its owner has split. `dev` may be absent."""
+    folders = {name: source / name for name in SETS if is_directory(source / name)}
+    return folders if {"train", "test"} <= folders.keys() else {}
 
 
 def write_table(path: Path, table: Mapping[str, object]) -> None:
@@ -49,70 +69,110 @@ def write_table(path: Path, table: Mapping[str, object]) -> None:
 
 
 def read_texts(path: Path) -> dict[str, str]:
-    return {key: clean_text(entry.value) for key, entry in Table(path).items()}
+    return {key: clean_text(value) for key, value in Table(path).items()}
 
 
 def _source(value: str) -> Source:
     return Pipe(value[:-1].strip()) if value.endswith("|") else Path(value).absolute()
 
 
-def read_recordings(wav_scp: Path) -> dict[str, Utterance]:
+def read_recordings(wav_scp: Path, problems: Problems | None = None) -> dict[str, Utterance]:
     """Each recording as one utterance. As in Kaldi, paths start from the current folder."""
-    return {
-        key: Utterance(key, key, _source(entry.value), origin=entry.where)
-        for key, entry in Table(wav_scp).items()
-    }
+    table = Table(wav_scp, problems)
+    return {key: Utterance(key, key, _source(table[key]), origin=table.where(key)) for key in table}
+
+
+def _read_audio(folder: Path, problems: Problems) -> list[Utterance]:
+    recordings = read_recordings(folder / "wav.scp", problems)
+    if not (folder / "segments").exists():
+        return list(recordings.values())
+    utterances, segments = [], Table(folder / "segments", problems)
+    for key, value in segments.items():
+        origin = segments.where(key)
+        with problems.at(f"{origin}: {key}"):
+            if len(fields := value.split()) != 3:
+                raise InputError("write it as `id recording start end`")
+            if (whole := recordings.get(clean_text(fields[0]))) is None:
+                raise InputError(f"recording {fields[0]} has no line in wav.scp; add one")
+            times = parse_times(*fields[1:])
+            utterances.append(Utterance(key, whole.recording, whole.audio, *times, origin=origin))
+    return utterances
 
 
 def read_speech(folder: Path, problems: Problems) -> list[Utterance]:
-    """The utterances of `wav.scp` and `segments`, without any label."""
-    recordings = read_recordings(folder / "wav.scp")
-    if not (folder / "segments").exists():
-        return list(recordings.values())
-    utterances = []
-    for key, entry in Table(folder / "segments").items():
-        with problems.at(f"{entry.where}: {key}"):
-            if len(fields := entry.value.split()) != 3:
-                raise InputError("write it as `id recording start end`")
-            if (recording := recordings.get(clean_text(fields[0]))) is None:
-                raise InputError(f"recording {fields[0]} has no line in wav.scp; add one")
-            start, end = parse_times(*fields[1:])
-            utterances.append(replace(recording, id=key, start=start, end=end, origin=entry.where))
+    """The utterances of `wav.scp`, `segments` and `feats.scp`, without any label."""
+    if not (folder / "feats.scp").exists():
+        return _read_audio(folder, problems)
+    features = Table(folder / "feats.scp", problems)
+    if (folder / "wav.scp").exists():
+        utterances = _read_audio(folder, problems)
+    else:
+        utterances = [Utterance(key, key, None, origin=features.where(key)) for key in features]
+    timed = not (folder / "wav.scp").exists() and (folder / "utt2dur").exists()
+    durations = Table(folder / "utt2dur", problems) if timed else None
+    for utterance in utterances:
+        with problems.at(utterance.where):
+            if (entry := features.get(utterance.id)) is None:
+                raise InputError(f"has no line in {features.path}; add one, or remove that file")
+            utterance.features = entry if entry.endswith("|") else str(Path(entry).absolute())
+            if durations:
+                utterance.end = parse_times("", durations.value_for(utterance.id))[1]
     return utterances
+
+
+@lru_cache(4096)
+def _place(value: str) -> Place:
+    if len(fields := value.replace(", ", " ").split()) != 2:
+        raise InputError("write it as `id latitude longitude`")
+    return parse_place(*fields)
 
 
 def place_in(table: Table, utterance_id: str) -> Place:
-    entry = table.entry_for(utterance_id)
+    value = table.value_for(utterance_id)
     try:
-        if len(fields := entry.value.replace(", ", " ").split()) != 2:
-            raise InputError("write it as `id latitude longitude`")
-        return parse_place(*fields)
+        return _place(value)
     except InputError as error:
-        raise InputError(f"{entry.where}: {error}") from error
+        raise InputError(f"{table.where(utterance_id)}: {error}") from error
+
+
+def _label(utterance: Utterance, table: Table, name: str) -> None:
+    if name == "utt2coords":
+        utterance.place = place_in(table, utterance.id)
+        return
+    value = intern(clean_text(table.value_for(utterance.id)))
+    match name:
+        case "text":
+            utterance.text = value
+        case "utt2spk" if len(value.split()) == 1:
+            utterance.speaker = value
+            if utterance.audio is None:
+                utterance.recording = value
+        case "utt2region":
+            utterance.region = value or NO_REGION
+        case "utt2place":
+            utterance.place_name = value
+        case "utt2set" if value in SETS:
+            utterance.subset = value
+        case _:
+            form = "speaker" if name == "utt2spk" else "|".join(SETS)
+            raise InputError(f"{table.where(utterance.id)}: write it as `id {form}`")
 
 
 def read_labelled(folder: Path, problems: Problems, with_places: bool = True) -> list[Utterance]:
-    speech = read_speech(folder, problems)
-    texts, speakers = Table(folder / "text"), Table(folder / "utt2spk")
-    places = Table(folder / "utt2coords") if with_places else None
-    regions = Table(folder / "utt2region") if (folder / "utt2region").exists() else None
-    utterances = []
-    for utterance in speech:
-        with problems.at(utterance.where):
-            speaker = speakers.entry_for(utterance.id)
-            if len(speaker.value.split()) != 1:
-                raise InputError(f"{speaker.where}: write it as `id speaker`")
-            region = "" if regions is None else regions.entry_for(utterance.id).value
-            utterances.append(
-                replace(
-                    utterance,
-                    text=clean_text(texts.entry_for(utterance.id).value),
-                    speaker=clean_text(speaker.value),
-                    place=None if places is None else place_in(places, utterance.id),
-                    region=clean_text(region) or utterance.region,
-                )
-            )
-    return utterances
+    """An utterance with a faulty line is reported and left out."""
+    utterances = {u.id: u for u in read_speech(folder, problems)}
+    faulty = set()
+    for name in LABEL_TABLES if with_places else ("text", "utt2spk"):
+        if name in ("text", "utt2spk") or (folder / name).exists():
+            table = Table(folder / name, problems)
+            for utterance in utterances.values():
+                try:
+                    _label(utterance, table, name)
+                except InputError as error:
+                    faulty.add(utterance.id)
+                    with problems.at(utterance.where):
+                        raise error
+    return [utterance for key, utterance in utterances.items() if key not in faulty]
 
 
 def read_directory(folder: Path, with_places: bool = True) -> list[Utterance]:
@@ -123,18 +183,29 @@ def read_directory(folder: Path, with_places: bool = True) -> list[Utterance]:
 
 
 def write_directory(folder: Path, utterances: Collection[Utterance]) -> None:
+    """A table that would say nothing is not written."""
     by_speaker = group_by(utterances, lambda utterance: utterance.speaker)
-    tables: dict[str, Mapping[str, object]] = {
-        "wav.scp": {u.recording: u.audio for u in utterances},
-        "segments": {
-            u.id: f"{u.recording} {u.start:.5f} {-1 if u.end is None else format(u.end, '.5f')}"
-            for u in utterances
-        },
-        "text": {u.id: u.text for u in utterances},
-        "utt2spk": {u.id: u.speaker for u in utterances},
-        "spk2utt": {who: " ".join(sorted(u.id for u in said)) for who, said in by_speaker.items()},
-        "utt2region": {u.id: u.region for u in utterances},
-        "utt2coords": {u.id: u.place for u in utterances if u.place},
+    write_table(
+        folder / "spk2utt",
+        {who: " ".join(sorted(u.id for u in said)) for who, said in by_speaker.items()},
+    )
+    columns = {
+        "text": "text",
+        "utt2spk": "speaker",
+        "utt2region": "region",
+        "utt2coords": "place",
+        "utt2place": "place_name",
+        "utt2set": "subset",
     }
-    for name, table in tables.items():
-        write_table(folder / name, table)
+    for name, column in columns.items():
+        table = {u.id: getattr(u, column) or "" for u in utterances}
+        if name == "text" or any(table.values()):
+            write_table(folder / name, table)
+    if all(u.features for u in utterances):
+        write_table(folder / "feats.scp", {u.id: u.features for u in utterances})
+    if all(u.audio for u in utterances):
+        spans = {u.id: f"{u.recording} {u.start:.5f} {u.start + u.seconds:.5f}" for u in utterances}
+        write_table(folder / "segments", spans)
+        write_table(folder / "wav.scp", {u.recording: u.audio for u in utterances})
+    else:
+        write_table(folder / "utt2dur", {u.id: f"{u.seconds:.5f}" for u in utterances})

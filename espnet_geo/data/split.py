@@ -2,45 +2,54 @@
 
 import logging
 from collections import Counter
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from random import Random
 
-from scipy.cluster.hierarchy import DisjointSet
-
-from espnet_geo.data.utterance import Utterance, group_by
+from espnet_geo.data.utterance import SETS, Utterance, group_by
 from espnet_geo.errors import InputError, Problems
 
-SETS = ("train", "dev", "test")
 HELD_OUT_SHARE = 0.1
 
 log = logging.getLogger(__name__)
 Group = list[Utterance]
+Tie = tuple[str, Hashable]
 
 
-def _ties(utterance: Utterance) -> list[tuple[str, Hashable]]:
+def _ties(utterance: Utterance) -> list[Tie]:
+    """A village is known by its name too, as two rows may round its coordinates differently."""
+    name = utterance.place_name and f"{utterance.place_name}, {utterance.region}".casefold()
     ties = [
-        ("speaker", utterance.speaker),
-        ("recording", utterance.recording),
+        ("speaker", utterance.speaker.casefold()),
+        ("recording", utterance.session),
         ("place", utterance.place),
+        ("place", name),
     ]
-    return [(kind, value) for kind, value in ties if value is not None]
+    return [(kind, value) for kind, value in ties if value]
+
+
+def _alike(utterances: Iterable[Utterance]) -> Iterable[Group]:
+    """Utterances with the same ties."""
+    return group_by(utterances, lambda u: (u.speaker, u.recording, u.place, u.place_name)).values()
 
 
 def inseparable_groups(utterances: Sequence[Utterance]) -> list[Group]:
     """Utterances that a chain of shared speakers, recordings and places ties together."""
+    from scipy.cluster.hierarchy import DisjointSet  # slow to import
+
     tied = DisjointSet()
-    for utterance in utterances:
-        first, *others = _ties(utterance)
+    alike = list(_alike(sorted(utterances, key=lambda utterance: utterance.id)))
+    for said in alike:
+        first, *others = _ties(said[0])
         tied.add(first)
         for other in others:
             tied.add(other)
             tied.merge(first, other)
-    ordered = sorted(utterances, key=lambda utterance: utterance.id)
-    return list(group_by(ordered, lambda utterance: tied[_ties(utterance)[0]]).values())
+    groups = group_by(alike, lambda said: tied[_ties(said[0])[0]]).values()
+    return [[utterance for said in group for utterance in said] for group in groups]
 
 
 def _recordings(utterances: Sequence[Utterance]) -> int:
-    return len({utterance.recording for utterance in utterances})
+    return len({u.session for u in {u.recording: u for u in utterances}.values()})
 
 
 def _take(groups: list[Group], recordings: float, leave: int) -> list[Utterance]:
@@ -57,6 +66,17 @@ def _take(groups: list[Group], recordings: float, leave: int) -> list[Utterance]
     return taken
 
 
+def rule_applied(utterances: Sequence[Utterance], min_recordings: int) -> str:
+    """What `split_corpus` does with this corpus, in words."""
+    regions = group_by(utterances, lambda utterance: utterance.region).values()
+    if max(map(_recordings, regions)) < min_recordings:
+        return f"No region has {min_recordings} recordings, so all are split 80/10/10 together."
+    return (
+        f"A region with {min_recordings} recordings is split 80/10/10. "
+        "A smaller one is not trained on, and gives 10% to the test set."
+    )
+
+
 def split_corpus(
     utterances: Sequence[Utterance], min_recordings: int, seed: int
 ) -> dict[str, list[Utterance]]:
@@ -64,9 +84,7 @@ def split_corpus(
     regions = group_by(utterances, lambda utterance: utterance.region)
     small = {region for region, said in regions.items() if _recordings(said) < min_recordings}
     if small == regions.keys():
-        log.warning(
-            f"No region has {min_recordings} recordings, so all are split 80/10/10 together."
-        )
+        log.warning(rule_applied(utterances, min_recordings))
 
     def home(group: Group) -> str:
         # A group that reaches into a small region must stay out of training.
@@ -84,8 +102,30 @@ def split_corpus(
     if empty := [name for name in SETS if not sets[name]]:
         raise InputError(
             f"the split leaves {' and '.join(empty)} empty; a trained region needs "
-            "three places that share no speaker and no recording"
+            f"three places that share no speaker and no recording{_widest_speaker(utterances)}"
         )
+    return sets
+
+
+def _widest_speaker(utterances: Sequence[Utterance]) -> str:
+    visits = Counter(speaker for speaker, _ in {(u.speaker, u.place) for u in utterances})
+    speaker = max(sorted(visits), key=visits.__getitem__)
+    if visits[speaker] == 1:
+        return ""
+    return (
+        f". {speaker} speaks at {visits[speaker]} places: "
+        "give each person a name of their own, or name an interviewer in --interviewers"
+    )
+
+
+def own_split(utterances: Sequence[Utterance], seed: int) -> dict[str, list[Utterance]]:
+    """The corpus's own sets. If it has no dev set, a tenth of its training set becomes one."""
+    sets = {name: [u for u in utterances if u.subset == name] for name in SETS}
+    if not sets["dev"]:
+        groups = inseparable_groups(sets["train"])
+        Random(seed).shuffle(groups)
+        sets["dev"] = _take(groups, HELD_OUT_SHARE * _recordings(sets["train"]), leave=1)
+        sets["train"] = [utterance for group in groups for utterance in group]
     return sets
 
 
@@ -98,16 +138,20 @@ def hold_out_dev(utterances: Sequence[Utterance], seed: int) -> dict[str, list[U
     return {"train": shuffled[size:], "dev": shuffled[:size]}
 
 
-def refuse_leaks(sets: Mapping[str, Sequence[Utterance]]) -> None:
-    problems = Problems()
-    first_set: dict[tuple[str, Hashable], str] = {}
+def find_leaks(sets: Mapping[str, Sequence[Utterance]], problems: Problems) -> None:
+    first_set: dict[Tie, str] = {}
     for name, utterances in sets.items():
         if not utterances:
             problems.add(f"the {name} set is empty")
-        for tie, utterance in {tie: u for u in utterances for tie in _ties(u)}.items():
+        for tie, utterance in {t: u for u, *_ in _alike(utterances) for t in _ties(u)}.items():
             if (other := first_set.setdefault(tie, name)) != name:
                 problems.add(
                     f"{utterance.where}: {tie[0]} `{tie[1]}` "
                     f"is in both {other} and {name}; keep it in one"
                 )
+
+
+def refuse_leaks(sets: Mapping[str, Sequence[Utterance]]) -> None:
+    problems = Problems()
+    find_leaks(sets, problems)
     problems.raise_if_any()

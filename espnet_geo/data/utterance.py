@@ -1,37 +1,43 @@
 """The unit of every corpus: one speaker's stretch of a recording."""
 
 import math
-import unicodedata
+import re
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
-from pathlib import Path
 
-import numpy as np
-
-from espnet_geo.data.audio import Source, clip_end, open_audio, read_stretch, seconds_of
-from espnet_geo.errors import InputError, Problems
+from espnet_geo.data.audio import Source
+from espnet_geo.errors import InputError
 from espnet_geo.geo.places import Place
 
 NO_REGION = "unlabelled"
+SETS = ("train", "dev", "test")
+
+_CHANNEL_SUFFIX = re.compile(r"-ch\d+$")
+_CLOCK = re.compile(r"(?:(\d+):)?(\d+):([0-5]?\d(?:\.\d*)?)")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Utterance:
     id: str
     recording: str
-    audio: Source
+    audio: Source | None  # None where a corpus has only features
     start: float = 0.0
     end: float | None = None  # None runs to the end of the recording
     text: str = ""
     speaker: str = ""
     place: Place | None = None
     region: str = NO_REGION
+    place_name: str = ""
+    subset: str = ""  # one of SETS, where the corpus has its own split
+    features: str = ""  # the line of feats.scp
+    channel: int | None = None  # from 1; None averages the channels
+    interviewer: bool | None = None  # None where the corpus does not say
     origin: str = field(default="", compare=False)  # file and line, for messages
 
     @property
     def where(self) -> str:
-        return f"{self.origin}: {self.id}"
+        return f"{self.origin}: {self.id}" if self.id else self.origin
 
     @property
     def known_place(self) -> Place:
@@ -39,20 +45,37 @@ class Utterance:
             raise InputError(f"{self.where} has no place; add its latitude and longitude")
         return self.place
 
+    @property
+    def seconds(self) -> float:
+        if self.end is None:
+            raise InputError(f"{self.where} has no end time; pass it through `espnet-geo prepare`")
+        return self.end - self.start
 
-def clean_text(text: str) -> str:
-    """Composed letters and single spaces. Case and punctuation stay as they are."""
-    return " ".join(unicodedata.normalize("NFC", text).split())
+    @property
+    def session(self) -> str:
+        """The recording, whichever of its channels was taken."""
+        return _CHANNEL_SUFFIX.sub("", self.recording)
+
+
+def _seconds(text: str) -> float:
+    # In 1,234.5 and 1.234,5 the last mark is the decimal one.
+    *whole, fraction = re.split("[.,]", text)
+    if len(whole) > 1 and not ("." in text and "," in text):
+        raise ValueError(text)
+    text = f"{''.join(whole)}.{fraction}" if whole else fraction
+    if clock := _CLOCK.fullmatch(text):
+        return round(3600 * int(clock[1] or 0) + 60 * int(clock[2]) + float(clock[3]), 6)
+    return float(text)
 
 
 def parse_times(start: str, end: str) -> tuple[float, float | None]:
-    """An empty start is 0; an end that is empty or -1 runs to the end of the recording."""
+    """Seconds, or [h:]m:s. An empty start is 0; an end that is empty or -1 runs to the end."""
     try:
-        first, last = float(start.replace(",", ".") or 0), float(end.replace(",", ".") or -1)
+        first, last = _seconds(start or "0"), _seconds(end or "-1")
     except ValueError:
         first = last = math.nan
     if not (0 <= first < math.inf and (last == -1 or first <= last < math.inf)):
-        raise InputError(f"start {start!r} and end {end!r} must be seconds, in that order")
+        raise InputError(f"start {start!r} and end {end!r} must be seconds or h:m:s, in that order")
     return first, None if last == -1 else last
 
 
@@ -61,24 +84,3 @@ def group_by[T, K: Hashable](items: Iterable[T], key: Callable[[T], K]) -> dict[
     for item in items:
         groups[key(item)].append(item)
     return dict(groups)
-
-
-def waveforms(utterances: Iterable[Utterance], rate: int) -> Iterator[tuple[Utterance, np.ndarray]]:
-    """Each utterance's samples, a recording at a time, so that a pipe runs once."""
-    for audio, stretches in group_by(utterances, lambda utterance: utterance.audio).items():
-        with open_audio(audio) as sound:
-            for utterance in stretches:
-                try:
-                    yield utterance, read_stretch(sound, rate, utterance.start, utterance.end)
-                except InputError as error:
-                    raise InputError(f"{utterance.where}: {error}") from error
-
-
-def check_audio(utterances: Sequence[Utterance], problems: Problems) -> None:
-    """Find missing files and wrong times before hours are spent. Pipes are not run twice."""
-    for audio, stretches in group_by(utterances, lambda utterance: utterance.audio).items():
-        if isinstance(audio, Path):
-            with problems.at(stretches[0].where), open_audio(audio) as sound:
-                for utterance in stretches:
-                    with problems.at(utterance.where):
-                        clip_end(utterance.start, utterance.end, seconds_of(sound))

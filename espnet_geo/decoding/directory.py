@@ -9,7 +9,8 @@ import numpy as np
 
 from espnet_geo.bundle import Bundle
 from espnet_geo.data import kaldi
-from espnet_geo.data.utterance import Utterance, waveforms
+from espnet_geo.data.speech import model_inputs
+from espnet_geo.data.utterance import Utterance
 from espnet_geo.decoding.recognizer import Recognizer, Transcript
 from espnet_geo.errors import InputError, Problems
 from espnet_geo.geo.places import Place
@@ -25,7 +26,7 @@ Speech = Iterable[tuple[str, np.ndarray]]
 
 def speech_of(utterances: Sequence[Utterance], bundle: Bundle) -> Speech:
     rate = bundle.backbone.sample_rate
-    return ((utterance.id, samples) for utterance, samples in waveforms(utterances, rate))
+    return ((utterance.id, samples) for utterance, samples in model_inputs(utterances, rate))
 
 
 def places_to_use(

@@ -100,9 +100,10 @@ class Recognizer:
             yield from zip(batch, transcripts, strict=True)
 
     def _samples(self, audio: Audio, sample_rate: int | None) -> np.ndarray:
-        rate = self._backbone.sample_rate
+        if (rate := self._backbone.sample_rate) is None:
+            raise InputError(f"{self._backbone.origin}: takes features, as it has no front end")
         if isinstance(audio, str | os.PathLike):
-            with open_audio(Path(audio)) as sound:
+            with open_audio(Path(audio), rate) as sound:
                 return read_stretch(sound, rate)
         if sample_rate is None:
             raise InputError("samples need their sample_rate")

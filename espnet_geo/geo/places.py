@@ -1,16 +1,21 @@
 """A place is a latitude and a longitude in degrees."""
 
 import math
+import re
 from collections.abc import Collection
+from contextlib import suppress
 from typing import NamedTuple
+from warnings import catch_warnings
 
 import numpy as np
-from geopy.distance import great_circle
+from geopy import Point
+from geopy.distance import EARTH_RADIUS, great_circle
 
 from espnet_geo.errors import InputError
 
 # Nearer than this, a place is an outlier at worst; no slip of the pen is suspected.
 FAR_KM = 500.0
+KM_PER_DEGREE = math.radians(EARTH_RADIUS)
 
 
 class Place(NamedTuple):
@@ -22,6 +27,10 @@ class Place(NamedTuple):
 
 
 def parse_place(lat: str | float, lon: str | float) -> Place:
+    """Decimal degrees, or degrees and minutes as in `51°03'N`."""
+    if re.search("°|[NS]$|^[NS] ?[0-9]", str(lat)):
+        with suppress(ValueError), catch_warnings(action="ignore"):
+            lat, lon, _ = Point(f"{str(lat).replace(',', '.')}, {str(lon).replace(',', '.')}")
     return Place(_degrees(lat, "latitude", 90), _degrees(lon, "longitude", 180))
 
 
@@ -49,6 +58,14 @@ def centre(places: Collection[Place]) -> Place:
     """The mean on the sphere, which holds across the 180th meridian."""
     x, y, z = unit_vectors(places).mean(axis=0)
     return Place(math.degrees(math.atan2(z, math.hypot(x, y))), math.degrees(math.atan2(y, x)))
+
+
+def nearest_km(places: Collection[Place], others: Collection[Place], rank: int = 1) -> np.ndarray:
+    """From each place to the nearest of the others, or with `rank` 2 the second nearest."""
+    from scipy.spatial import KDTree  # slow to import
+
+    chords = KDTree(unit_vectors(others)).query(unit_vectors(places), k=[rank])[0][:, 0]
+    return np.asarray(2 * EARTH_RADIUS * np.arcsin(np.minimum(chords / 2, 1)))
 
 
 def refuse_swapped(place: Place, middle: Place, reach_km: float) -> None:

@@ -9,6 +9,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from espnet_geo.data.demo.corpus import DemoSize
+from espnet_geo.data.join import check_length
 from espnet_geo.decoding.options import SearchOptions
 from espnet_geo.errors import InputError, first_line
 from espnet_geo.files import read_mapping
@@ -37,6 +38,7 @@ class Config:
     seed: int = 0
     demo: DemoSize = field(default_factory=DemoSize)
     min_recordings: int = 50
+    join_seconds: float = 10.0
     tokens: TokenSettings = field(default_factory=TokenSettings)
     model: Section = field(default_factory=dict)
     training: Section = field(default_factory=dict)
@@ -94,6 +96,7 @@ def load_config(name: str, seed: int | None = None) -> Config:
 
 def _check(config: Config) -> None:
     SearchOptions(**config.decoding)
+    check_length(config.join_seconds)
     if config.evaluate_on not in ("dev", "test"):
         raise InputError(f"evaluate_on is {config.evaluate_on!r}; give dev or test")
     if not 0 <= config.seed < 2**31:

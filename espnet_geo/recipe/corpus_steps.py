@@ -1,85 +1,107 @@
 """Stages 1 and 2: the corpus as Kaldi directories, and its split."""
 
+import json
 import logging
 from collections.abc import Sequence
 from pathlib import Path
 
 from espnet_geo.data import kaldi
-from espnet_geo.data.corpus import import_corpus, own_split
+from espnet_geo.data.corpus import import_corpus
 from espnet_geo.data.demo import corpus as demo
-from espnet_geo.data.split import SETS, hold_out_dev, refuse_leaks, split_corpus
+from espnet_geo.data.join import join_turns
+from espnet_geo.data.provenance import Provenance, read_provenance, summary
+from espnet_geo.data.split import hold_out_dev, own_split, refuse_leaks, rule_applied, split_corpus
+from espnet_geo.data.text import DEFAULT_NORMALISER
 from espnet_geo.data.utterance import Utterance
 from espnet_geo.errors import Problems
 from espnet_geo.files import write_text
 from espnet_geo.geo.bounds import Bounds
 from espnet_geo.recipe.experiment import NOTE, Experiment
 from espnet_geo.recipe.jobs import run_jobs
+from espnet_geo.recipe.prepare import PROBLEMS
+from espnet_geo.reports.corpus import DROPPED, REPORT, write_corpus_report, write_dropped
 
 SYNTHETIC = "synthetic speech from espeak-ng, which says nothing about GCND or real dialects"
 
 log = logging.getLogger(__name__)
 
 
-def gather(run: Experiment, source: Path | None, name: str) -> None:
-    """Write the dialect speech, `all`, or the `standard` speech."""
-    audio, dialect = run.data / "audio" / name, name == "all"
-    if source:
-        utterances = import_corpus(source, audio, with_places=dialect)
-        note = source.name
-        if dialect and (folders := own_split(source)):
-            sets = {
-                u.id: part for part, folder in folders.items() for u in kaldi.read_directory(folder)
-            }
-            kaldi.write_table(run.data / name / "utt2set", sets)
-    else:
-        note = SYNTHETIC if dialect else "synthetic speech"
-        demo.require_espeak()
-        audio.mkdir(parents=True)
-        plan = demo.plan_dialects if dialect else demo.plan_standard
-        recordings = list(plan(run.config.demo, run.config.seed))
-        spoken = run_jobs(
-            lambda _, shard: (demo.speak(recording, audio) for recording in shard),
-            recordings,
-            run.nj,
-            run.logs / f"speak_{name}",
-        )
-        utterances = [utterance for recording in spoken for utterance in recording]
-    write_text(run.data / name / NOTE, note)
-    _write(run, name, utterances)
+def gather(run: Experiment, source: Path, name: str) -> None:
+    """Write the user's dialect speech, `all`, or their `standard` speech."""
+    folder, audio, options = run.data / name, run.audio(name), run.reading_of(name)
+    corpus = import_corpus(source, audio, options, run.nj, name == "all", folder / PROBLEMS)
+    for stale in set(audio.glob("*")) - {utterance.audio for utterance in corpus.utterances}:
+        stale.unlink()
+    write_dropped(folder / DROPPED, corpus.dropped)
+    write_text(run.files_read(name), json.dumps({"files": sorted(map(str, corpus.files))}))
+    layer = corpus.choices.get("layer")
+    write_text(folder / NOTE, source.name + (f", layer {layer}" if layer else ""))
+    _write(run, name, corpus.utterances, Provenance.of(corpus.choices, corpus.dropped))
+
+
+def speak(run: Experiment, name: str) -> None:
+    """Write synthetic dialect speech, `all`, or synthetic `standard` speech."""
+    demo.require_espeak()
+    run.audio(name).mkdir(parents=True)
+    plan = demo.plan_dialects if name == "all" else demo.plan_standard
+    spoken = run_jobs(
+        lambda _, shard: (demo.speak(recording, run.audio(name)) for recording in shard),
+        list(plan(run.config.demo, run.config.seed)),
+        run.nj,
+        run.logs / f"speak_{name}",
+    )
+    write_text(run.data / name / NOTE, SYNTHETIC if name == "all" else "synthetic speech")
+    provenance = Provenance({"source": SYNTHETIC, "normaliser": DEFAULT_NORMALISER})
+    _write(run, name, [utterance for recording in spoken for utterance in recording], provenance)
 
 
 def split(run: Experiment) -> None:
-    utterances = kaldi.read_directory(run.data / "all")
-    if (own := run.data / "all" / "utt2set").exists():
-        log.info("  keeping the corpus's own split")
-        chosen = kaldi.read_texts(own)
-        sets = {name: [u for u in utterances if chosen.get(u.id) == name] for name in SETS}
+    turns, provenance = kaldi.read_directory(run.data / "all"), read_provenance(run.data / "all")
+    if any(turn.subset for turn in turns):
+        sets, rule = own_split(turns, run.config.seed), "The corpus's own split is kept."
+        if not any(turn.subset == "dev" for turn in turns):
+            rule += " It has no dev set, so a tenth of its training set became one."
+        log.info(f"  {rule}")
     else:
-        sets = split_corpus(utterances, run.config.min_recordings, run.config.seed)
+        sets = split_corpus(turns, run.config.min_recordings, run.config.seed)
+        rule = f"{rule_applied(turns, run.config.min_recordings)} The seed is {run.config.seed}."
     refuse_leaks(sets)
-    # Decoding would refuse such a place, but only after all the training.
-    bounds, problems = Bounds.around({u.known_place for u in sets["train"]}), Problems()
-    for place, utterance in {u.known_place: u for u in sets["dev"] + sets["test"]}.items():
+    _refuse_far_places(sets["train"], sets["dev"] + sets["test"])
+    used = {turn.id for members in sets.values() for turn in members}
+    if unused := [turn for turn in turns if turn.id not in used]:
+        log.info(f"  {len(unused)} turns from regions that are too small to train on are not used")
+        rule += " The rest of such a region, and what shares a speaker or place with it, is unused."
+    if seconds := run.join_seconds:
+        rule += f" Each speaker's turns are joined into utterances of about {seconds:g} s."
+    for name in sets:
+        if seconds:
+            sets[name], members = join_turns(sets[name], seconds, run.audio(name), run.nj)
+            kaldi.write_table(run.data / name / "utt2turns", members)
+        _write(run, name, sets[name], Provenance(provenance.choices))
+    report = run.data / "report"
+    write_corpus_report(report, sets | {"unused": unused}, provenance, f"../all/{DROPPED}", rule)
+    log.info(f"  the corpus report is {report / REPORT}")
+
+
+def _refuse_far_places(train: Sequence[Utterance], others: Sequence[Utterance]) -> None:
+    """Decoding would refuse such a place, but only after all the training."""
+    bounds, problems = Bounds.around({u.known_place for u in train}), Problems()
+    for place, utterance in {u.known_place: u for u in others}.items():
         with problems.at(utterance.where):
             bounds.check(place)
     problems.raise_if_any()
-    for name, members in sets.items():
-        _write(run, name, members)
-    if unused := len(utterances) - sum(map(len, sets.values())):
-        log.info(f"  {unused} utterances from regions that are too small to train on are not used")
 
 
 def split_standard(run: Experiment) -> None:
     utterances = kaldi.read_directory(run.data / "standard", with_places=False)
+    provenance = Provenance(read_provenance(run.data / "standard").choices)
     for name, members in hold_out_dev(utterances, run.config.seed).items():
-        _write(run, f"standard_{name}", members)
+        _write(run, f"standard_{name}", members, provenance)
 
 
-def _write(run: Experiment, name: str, utterances: Sequence[Utterance]) -> None:
+def _write(
+    run: Experiment, name: str, utterances: Sequence[Utterance], provenance: Provenance
+) -> None:
     kaldi.write_directory(run.data / name, utterances)
-    hours = sum((u.end or 0) - u.start for u in utterances) / 3600
-    speakers, places = {u.speaker for u in utterances}, {u.place for u in utterances if u.place}
-    log.info(
-        f"  {name}: {hours:.2f} h, {len(utterances)} utterances, "
-        f"{len(speakers)} speakers, {len(places)} places"
-    )
+    provenance.write(run.data / name)
+    log.info(f"  {name}: {summary(utterances, provenance)}")

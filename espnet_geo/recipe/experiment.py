@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from espnet_geo.data.kaldi import split_folders
+from espnet_geo.data.options import CorpusOptions
 from espnet_geo.errors import InputError
 from espnet_geo.files import read_text
 from espnet_geo.recipe.config import Config
@@ -38,6 +40,7 @@ class Experiment:
     work_dir: Path
     name: str
     config: Config
+    reading: CorpusOptions
     corpus: Path | None = None  # None: the demo corpus
     standard_corpus: Path | None = None  # None: synthetic speech
     backbone: Path | None = None  # None: trained here
@@ -47,6 +50,10 @@ class Experiment:
     def __post_init__(self) -> None:
         if not re.fullmatch(r"\w[\w.+-]*", self.name):
             raise InputError(f"--name {self.name!r} must be letters, digits and . _ + -")
+        if not self.corpus and (
+            flags := [name for name, value in vars(self.reading).items() if value]
+        ):
+            raise InputError(f"--{flags[0]} says how to read a corpus; give one with --corpus")
         if self.backbone and self.standard_corpus:
             raise InputError("--standard_corpus trains a backbone; leave it out, or --backbone")
         if not (self.backbone or self.standard_corpus or self.config.demo.standard_recordings):
@@ -58,6 +65,22 @@ class Experiment:
     @property
     def data(self) -> Path:
         return self.work_dir / "data" / self.name
+
+    def audio(self, name: str) -> Path:
+        """Where the converted, synthetic or joined audio of a data directory goes."""
+        return self.data / "audio" / name
+
+    def files_read(self, name: str) -> Path:
+        return self.data / name / "files_read.json"
+
+    def reading_of(self, name: str) -> CorpusOptions:
+        """The standard speech shares only the normaliser."""
+        return self.reading if name == "all" else CorpusOptions(normaliser=self.reading.normaliser)
+
+    @property
+    def join_seconds(self) -> float:
+        """Kaldi directories that come split are kept utterance for utterance."""
+        return 0 if self.corpus and split_folders(self.corpus) else self.config.join_seconds
 
     @property
     def exp(self) -> Path:

@@ -6,14 +6,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 
 import torch
-from omniio import kaldi as archives
 
 from espnet_geo.backbones.espnet import Backbone
 from espnet_geo.backbones.espnet_files import read_config
 from espnet_geo.backbones.tokens import train_pieces
 from espnet_geo.bundle import Bundle
 from espnet_geo.data import kaldi
-from espnet_geo.data.utterance import Utterance, waveforms
+from espnet_geo.data.speech import model_inputs, store_features
+from espnet_geo.data.utterance import Utterance
 from espnet_geo.decoding.recognizer import Recognizer
 from espnet_geo.errors import InputError
 from espnet_geo.files import write_text
@@ -48,8 +48,6 @@ def make_tokens(run: Experiment) -> None:
 
 def _check_later_stages(config: Config, backbone: Backbone) -> None:
     """A slip in their settings would otherwise show only after the training before them."""
-    if backbone.model.frontend is None:
-        raise InputError(f"{backbone.origin}: has no front end; the recipe needs one to read audio")
     Adapters(backbone.model, AdapterSettings("lora", config.adapters.rank, config.adapters.targets))
     Recognizer(Bundle(backbone), **config.decoding)
     for stage in (config.backbone_training, config.finetuning, config.adapter_training):
@@ -62,6 +60,9 @@ def make_features(run: Experiment) -> None:
         name: kaldi.read_directory(run.data / name, with_places=name not in STANDARD_SETS)
         for name in run.training_sets
     }
+    # A corpus that the model cannot take is refused here, not in some job's log.
+    for _, speech in model_inputs([said[0] for said in sets.values()], backbone.sample_rate):
+        backbone.features(speech)
     bounds = Bounds.around({utterance.known_place for utterance in sets["train"]})
     write_text(run.bounds_file, json.dumps(asdict(bounds)))
     for name, utterances in sets.items():
@@ -79,17 +80,14 @@ def _store(run: Experiment, name: str, backbone: Backbone, utterances: list[Utte
 
     @torch.inference_mode()
     def extract(job: int, shard: Sequence[Utterance]) -> Iterator[tuple[str, str, str] | None]:
-        path = folder / f"feats.{job}.ark"
-        with path.open("wb") as ark:
-            for utterance, samples in waveforms(shard, backbone.sample_rate):
+        with (folder / f"feats.{job}.ark").open("wb") as ark:
+            for utterance, samples in model_inputs(shard, backbone.sample_rate):
                 features = backbone.features(samples) if ids[utterance.id] else None
                 if features is None:
                     yield None
                     continue
-                # An entry is the id, a space, and the matrix that the offset points to.
-                offset = ark.tell() + len(utterance.id.encode()) + 1
-                archives.save_ark(ark, {utterance.id: features.numpy()})
-                yield utterance.id, f"{path}:{offset}", ",".join(map(str, features.shape))
+                entry = store_features(ark, utterance.id, features.numpy())
+                yield utterance.id, entry, ",".join(map(str, features.shape))
 
     with cores_shared_by(run.nj):
         stored = list(

@@ -21,6 +21,8 @@ class Step:
     folders: Sequence[Path]  # the step's own; emptied when it starts afresh
     outputs: Sequence[Path] = ()  # what must remain; by default, all that it wrote in its folders
     bulk_inputs: Iterable[Path] = ()  # too large to read each time: compared by size and date
+    files_read: Path | None = None  # where the step lists bulk inputs that only it can find
+    reused: Path | None = None  # a folder of outputs that the step itself keeps up to date
     trains: bool = False  # resumes when cut short, and its last result is set aside, not deleted
 
 
@@ -50,10 +52,17 @@ class Record:
         self._path, self._step, self._work_dir = path, step, work_dir
         if missing := [path for path in step.inputs if not path.is_file()]:
             raise InputError(f"{missing[0]}: is missing; run the stage that writes it")
-        inputs = {self._name(path): _digest(path) for path in step.inputs}
+        inputs: dict[str, str | None] = {self._name(path): _digest(path) for path in step.inputs}
         inputs["audio or features"] = _stamp(step.bulk_inputs)
+        inputs["the corpus"] = self._stamp_of_files_read()
         self._key = json.loads(json.dumps({"settings": step.settings, "inputs": inputs}))
         self._stored = read_json(path) if path.exists() else None
+
+    def _stamp_of_files_read(self) -> str | None:
+        listing = self._step.files_read
+        return (
+            _stamp(map(Path, read_json(listing)["files"])) if listing and listing.exists() else None
+        )
 
     def changes(self) -> list[str]:
         """The settings and inputs that differ from the last start."""
@@ -84,7 +93,9 @@ class Record:
         self._path.unlink(missing_ok=True)
 
     def finish(self) -> None:
-        written = (path for folder in self._step.folders for path in sorted(folder.rglob("*")))
+        self._key["inputs"]["the corpus"] = self._stamp_of_files_read()
+        folders = filter(None, (*self._step.folders, self._step.reused))
+        written = (path for folder in folders for path in sorted(folder.rglob("*")))
         outputs = [self._name(path) for path in self._step.outputs or written]
         write_text(self._path, json.dumps({**self._key, "outputs": outputs}, indent=1))
 

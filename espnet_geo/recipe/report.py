@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 
 from espnet_geo.data import kaldi
+from espnet_geo.data.provenance import read_provenance
 from espnet_geo.data.split import refuse_leaks
 from espnet_geo.files import read_json, write_text
 from espnet_geo.geo.places import centre
 from espnet_geo.recipe.experiment import SYSTEMS, Experiment
-from espnet_geo.scoring.by_region import table_by_region
-from espnet_geo.scoring.table import Cell, ResultTable, markdown_text
+from espnet_geo.reports.by_region import table_by_region
+from espnet_geo.reports.table import Cell, ResultTable, markdown_text
 from espnet_geo.scoring.word_errors import WordErrors, score_files
 
 _TRAINED = {"finetuned": "Fine-tuning", "lora": "LoRA", "gloria": "GLoRIA", "crh": "CRH"}
@@ -39,6 +40,7 @@ def write_report(run: Experiment) -> None:
         f"{markdown_text(run.note())}\n",
         f"WER in percent on the {run.config.evaluate_on} set: {len(evaluated)} utterances from "
         f"{places} places. No speaker or place in it was trained on.\n"
+        f"Text is normalised with `{read_provenance(run.evaluated).normaliser}`.\n"
         "The km columns give the mean location error of the head, from one utterance, and of "
         "always guessing the centre of the training places.\n",
         by_region.markdown(),

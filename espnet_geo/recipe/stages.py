@@ -1,6 +1,6 @@
 """The numbered stages: what each reads, what it writes, and which function does the work."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from pkgutil import resolve_name
@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 from espnet_geo.backbones.espnet_files import model_files
 from espnet_geo.data import kaldi
 from espnet_geo.data.audio import files_behind
-from espnet_geo.data.corpus import read_corpus, table_files
-from espnet_geo.data.split import SETS
-from espnet_geo.data.utterance import Utterance
-from espnet_geo.errors import Problems
+from espnet_geo.data.provenance import PROVENANCE
+from espnet_geo.data.sources import CorpusFiles
+from espnet_geo.data.speech import archives_behind
+from espnet_geo.data.utterance import SETS
 from espnet_geo.recipe.experiment import FEATURE_FILES, NOTE, STANDARD_SETS, SYSTEMS, Experiment
 from espnet_geo.recipe.records import Step
 
@@ -22,18 +22,24 @@ def _job(function: str, *arguments: Any) -> Callable[[], None]:
     return lambda: resolve_name(f"espnet_geo.recipe.{function}")(*arguments)
 
 
-def _tables(*folders: Path) -> list[Path]:
-    return [folder / name for folder in folders for name in kaldi.TABLES]
+def _tables(
+    *folders: Path, names: Sequence[str] = (*kaldi.SPEECH_TABLES, *kaldi.LABEL_TABLES, PROVENANCE)
+) -> list[Path]:
+    """utt2spk is always listed, so that a directory that is absent gets noticed."""
+    return [
+        path
+        for folder in folders
+        for path in (folder / "utt2spk", *kaldi.table_files(folder, names))
+    ]
 
 
 def _audio(*folders: Path) -> Iterator[Path]:
     for folder in folders:
-        yield from _files_of(kaldi.read_recordings(folder / "wav.scp").values())
-
-
-def _files_of(utterances: Iterable[Utterance]) -> Iterator[Path]:
-    for audio in {utterance.audio for utterance in utterances}:
-        yield from files_behind(audio)
+        for wav_scp in kaldi.table_files(folder, ["wav.scp"]):
+            for recording in kaldi.read_recordings(wav_scp).values():
+                yield from files_behind(recording.audio)
+        for feats_scp in kaldi.table_files(folder, ["feats.scp"]):
+            yield from archives_behind(kaldi.Table(feats_scp).values())
 
 
 def _archives(run: Experiment, *sets: str) -> list[Path]:
@@ -41,32 +47,42 @@ def _archives(run: Experiment, *sets: str) -> list[Path]:
 
 
 def _data(run: Experiment) -> Iterator[Step]:
-    demo = asdict(run.config.demo) | {"seed": run.config.seed}
     sources = {"all": run.corpus} | ({} if run.backbone else {"standard": run.standard_corpus})
     for name, source in sources.items():
-        dialect = name == "all"
-        speech = read_corpus(source, Problems(), with_places=dialect) if source else []
+        title = "corpus" if name == "all" else "standard_speech"
+        # wav.scp holds absolute paths, so a moved work folder needs a new one.
+        settings: dict[str, Any] = {"folder": str(run.data)}
+        if not source:
+            settings["source"] = asdict(run.config.demo) | {"seed": run.config.seed}
+            job = _job("corpus_steps:speak", run, name)
+            yield Step(title, job, settings, [], [run.data / name, run.audio(name)])
+            continue
+        options = run.reading_of(name)
+        found = CorpusFiles.find(source, options)
+        flags = {flag: str(value) for flag, value in vars(options).items() if value}
         yield Step(
-            "corpus" if dialect else "standard_speech",
+            title,
             _job("corpus_steps:gather", run, source, name),
-            # wav.scp holds absolute paths, so a moved work folder needs a new one.
-            settings={"folder": str(run.data), "source": str(source) if source else demo},
-            inputs=table_files(source) if source else [],
-            bulk_inputs=_files_of(speech),
-            folders=[run.data / name, run.data / "audio" / name],
+            settings=settings | {"source": str(source)} | flags,
+            inputs=found.tables,
+            folders=[run.data / name],
+            bulk_inputs=(
+                path for path in found.searched(options) if not path.is_relative_to(run.data.parent)
+            ),
+            files_read=run.files_read(name),
+            reused=run.audio(name),
         )
 
 
 def _split(run: Experiment) -> Iterator[Step]:
     settings = {"seed": run.config.seed, "min_recordings": run.config.min_recordings}
-    own = [path for path in (run.data / "all" / "utt2set",) if path.exists()]
-    inputs = _tables(run.data / "all") + own
     yield Step(
         "split",
         _job("corpus_steps:split", run),
-        settings,
-        inputs,
-        [run.data / name for name in SETS],
+        settings=settings | {"join_seconds": run.join_seconds},
+        inputs=_tables(run.data / "all"),
+        folders=[run.data / "report", *(run.data / name for name in SETS), *map(run.audio, SETS)],
+        bulk_inputs=_audio(run.data / "all"),
     )
     if not run.backbone:
         folders = [run.data / name for name in STANDARD_SETS]
@@ -194,7 +210,7 @@ def _head(run: Experiment) -> Iterator[Step]:
 def _decode(run: Experiment) -> Iterator[Step]:
     for name, system in SYSTEMS.items():
         told = ["utt2coords"] if system.places in ("true", "shuffled") else []
-        tables = [run.evaluated / table for table in ("wav.scp", "segments", *told)]
+        tables = _tables(run.evaluated, names=(*kaldi.SPEECH_TABLES, *told))
         yield Step(
             f"decode_{name}",
             _job("evaluation_steps:decode", run, name),

@@ -1,1 +1,1 @@
-"""Error rates and result tables."""
+"""Error rates."""

@@ -8,6 +8,8 @@ from typing import Self
 from rapidfuzz.distance import Levenshtein
 
 from espnet_geo.data.kaldi import read_texts
+from espnet_geo.data.provenance import read_provenance
+from espnet_geo.data.text import NORMALISERS
 from espnet_geo.errors import Problems
 
 
@@ -32,7 +34,9 @@ class WordErrors:
         return 100 * self.errors / self.words if self.words else None
 
 
-def score_files(reference: Path, hypothesis: Path) -> dict[str, WordErrors]:
+def score_files(
+    reference: Path, hypothesis: Path, normaliser: str | None = None
+) -> dict[str, WordErrors]:
     """Errors by utterance. Both files must hold the same ids, or the score would flatter."""
     references, hypotheses = read_texts(reference), read_texts(hypothesis)
     problems = Problems()
@@ -41,4 +45,8 @@ def score_files(reference: Path, hypothesis: Path) -> dict[str, WordErrors]:
     for key in sorted(hypotheses.keys() - references.keys()):
         problems.add(f"{hypothesis}: {key} is not in {reference}; score against the same set")
     problems.raise_if_any()
-    return {key: WordErrors.between(text, hypotheses[key]) for key, text in references.items()}
+    normalise = NORMALISERS[normaliser or read_provenance(reference.parent).normaliser]
+    return {
+        key: WordErrors.between(normalise(text), normalise(hypotheses[key]))
+        for key, text in references.items()
+    }

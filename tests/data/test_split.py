@@ -4,7 +4,7 @@ from random import Random
 
 import pytest
 
-from espnet_geo.data.split import refuse_leaks, split_corpus
+from espnet_geo.data.split import inseparable_groups, own_split, refuse_leaks, split_corpus
 from espnet_geo.data.utterance import Utterance
 from espnet_geo.errors import InputError
 from espnet_geo.geo.places import Place
@@ -70,3 +70,22 @@ def test_a_speaker_or_village_in_train_and_test_is_refused(field):
     one, other = corpus(a=2)
     with pytest.raises(InputError, match=f"{field} .* both train and test"):
         refuse_leaks({"train": [one], "test": [replace(other, **{field: getattr(one, field)})]})
+
+
+def test_a_village_or_speaker_written_in_two_ways_stays_on_one_side():
+    one, other = corpus(a=2)
+    for alike in ({"place_name": "Gent"}, {"speaker": "An"}):
+        shouted = {field: value.upper() for field, value in alike.items()}
+        assert len(inseparable_groups([replace(one, **alike), replace(other, **shouted)])) == 1
+
+
+def test_an_own_split_without_dev_gives_a_tenth_of_its_training_set():
+    turns = [replace(u, subset="train" if n < 30 else "test") for n, u in enumerate(corpus(a=35))]
+    sets = own_split(turns, seed=0)
+    assert sizes(sets, "a") == [27, 3, 5]
+    assert sets["test"] == turns[30:]
+
+
+def test_the_speaker_who_ties_a_corpus_together_is_named():
+    with pytest.raises(InputError, match="A speaks at 9 places"):
+        split_corpus([replace(utterance, speaker="A") for utterance in corpus(a=9)], 50, 0)

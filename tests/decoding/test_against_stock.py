@@ -7,7 +7,7 @@ import torch
 
 from espnet_geo.bundle import Bundle
 from espnet_geo.data import kaldi
-from espnet_geo.data.utterance import waveforms
+from espnet_geo.data.speech import waveforms
 from espnet_geo.decoding.recognizer import Recognizer
 from tests.helpers import EAST, geo, noise, random_adapters, random_backbone, stock
 

@@ -11,10 +11,14 @@ def test_distance_is_the_great_circle():
     assert distance_km(Place(0, 0), Place(90, 0)) == pytest.approx(6371 * np.pi / 2, rel=1e-5)
 
 
-@pytest.mark.parametrize("latitude", ["", "nan", "inf", "91", "51°3'", "1,234.5"])
+@pytest.mark.parametrize("latitude", ["", "nan", "inf", "91", "91°3'", "3.7° E", "1,234.5"])
 def test_a_bad_coordinate_is_refused(latitude):
     with pytest.raises(InputError, match="latitude"):
         parse_place(latitude, "3.7")
+
+
+def test_degrees_and_minutes_and_directions_are_read():
+    assert parse_place("16°30'S", "3,75° W") == (-16.5, -3.75)
 
 
 @pytest.mark.parametrize("seed", range(30))

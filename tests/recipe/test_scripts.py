@@ -6,10 +6,9 @@ import sys
 import pytest
 import soundfile
 
-from espnet_geo.data.corpus import import_corpus
 from espnet_geo.recipe.config import load_config
 from espnet_geo.training.task import check_options
-from tests.helpers import ROOT, TINY, geo, write_audio, write_tables
+from tests.helpers import ROOT, TINY, geo, read_corpus, write_audio, write_tables
 
 
 def test_run_sh_works_from_any_folder_with_paths_from_there(tmp_path):
@@ -25,6 +24,8 @@ def test_run_sh_works_from_any_folder_with_paths_from_there(tmp_path):
         "spk2utt",
         "utt2region",
         "utt2coords",
+        "utt2place",
+        "corpus.json",
     }
 
 
@@ -50,7 +51,7 @@ def test_the_gtrp_script_joins_each_places_words(tmp_path):
     )
     assert [
         (sorted(u.text.split()), u.place, u.region, soundfile.info(u.audio).duration)
-        for u in import_corpus(manifest, tmp_path / "audio")
+        for u in read_corpus(manifest)
     ] == [(["deeg", "vuur"], (50.8, 5.7), "group 3", 2), (["deeg"], (53.1, 5.8), "group 2", 1)]
 
 

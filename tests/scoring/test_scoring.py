@@ -8,8 +8,8 @@ import pytest
 
 from espnet_geo.data.utterance import Utterance
 from espnet_geo.geo.places import Place
-from espnet_geo.scoring.by_region import table_by_region
-from espnet_geo.scoring.table import ResultTable
+from espnet_geo.reports.by_region import table_by_region
+from espnet_geo.reports.table import ResultTable
 from espnet_geo.scoring.word_errors import WordErrors
 from tests.helpers import geo, refusal, write_tables
 

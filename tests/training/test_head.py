@@ -7,7 +7,7 @@ import torch
 
 from espnet_geo.backbones.espnet import Backbone
 from espnet_geo.data import kaldi
-from espnet_geo.data.utterance import waveforms
+from espnet_geo.data.speech import waveforms
 from espnet_geo.nn.head import CoordinateHead, HeadSettings
 from espnet_geo.training.encoder_cache import EncoderCache
 from espnet_geo.training.head import Stretches, train_head

@@ -46,6 +46,7 @@ class Recording:
     segment_seconds: tuple[float, ...]
     place: Place | None = None
     region: str = NO_REGION
+    place_name: str = ""
 
 
 def plan_standard(size: DemoSize, seed: int) -> list[Recording]:
@@ -63,8 +64,9 @@ def plan_dialects(size: DemoSize, seed: int) -> Iterator[Recording]:
         trained = region in TRAINED_REGIONS
         count = size.trained_region_recordings if trained else size.held_out_region_recordings
         for number in range(count):
-            name, place = f"r{index}p{number:04d}", draw_place(towns, rng)
-            yield Recording(name, int(rng.integers(2**63)), seconds, place, region)
+            name, (town, place) = f"r{index}p{number:04d}", draw_place(towns, rng)
+            seed = int(rng.integers(2**63))
+            yield Recording(name, seed, seconds, place, region, f"{town} {number + 1}")
 
 
 def require_espeak() -> None:
@@ -92,6 +94,7 @@ def speak(recording: Recording, folder: Path) -> list[Utterance]:
                 speaker=recording.id,
                 place=recording.place,
                 region=recording.region,
+                place_name=recording.place_name,
             )
         )
         start += seconds

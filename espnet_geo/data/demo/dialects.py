@@ -123,10 +123,12 @@ SOUND_CHANGES = (
 )
 
 
-def draw_place(towns: Towns, rng: np.random.Generator) -> Place:
-    town = list(towns.values())[rng.integers(len(towns))]
+def draw_place(towns: Towns, rng: np.random.Generator) -> tuple[str, Place]:
+    """A place, and the town that it is near."""
+    name, town = list(towns.items())[rng.integers(len(towns))]
     north, east = rng.normal(scale=TOWN_SPREAD_KM, size=2).tolist()
-    return Place(round(town.lat + north / KM_PER_LAT, 5), round(town.lon + east / KM_PER_LON, 5))
+    lat, lon = town.lat + north / KM_PER_LAT, town.lon + east / KM_PER_LON
+    return name, Place(round(lat, 5), round(lon, 5))
 
 
 def pronounce(word: Syllable, place: Place, rng: np.random.Generator) -> Syllable:

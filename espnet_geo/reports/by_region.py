@@ -5,7 +5,7 @@ from statistics import fmean
 
 from espnet_geo.data.utterance import Utterance, group_by
 from espnet_geo.geo.places import Place, distance_km
-from espnet_geo.scoring.table import Cell, ResultTable
+from espnet_geo.reports.table import Cell, ResultTable
 from espnet_geo.scoring.word_errors import WordErrors
 
 

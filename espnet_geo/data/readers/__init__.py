@@ -1,0 +1,1 @@
+"""Corpora in the formats that their owners keep."""

@@ -1,0 +1,53 @@
+"""A manifest: a table with one turn a row."""
+
+from collections.abc import Collection
+from functools import cache
+from pathlib import Path
+
+from espnet_geo.data.findings import Findings
+from espnet_geo.data.readers.media import AudioFinder
+from espnet_geo.data.readers.metadata import SPEAKER_COLUMNS, describe
+from espnet_geo.data.readers.sheets import Columns, read_rows
+from espnet_geo.data.text import clean_text
+from espnet_geo.data.utterance import Utterance, parse_times
+from espnet_geo.errors import InputError
+
+_ALIASES = SPEAKER_COLUMNS | {
+    "audio": ("audiofile", "audiopath", "wav", "path", "file", "filename"),
+    "text": ("transcript", "transcription", "sentence", "tekst"),
+    "start": ("starttime", "begin", "begintime"),
+    "end": ("endtime", "stop"),
+}
+
+
+def _header_lacks(found: Collection[str]) -> str:
+    needed = ["audio", "text", "speaker"]
+    for pair in (("lat", "lon"), ("start", "end")):
+        needed += pair if any(name in found for name in pair) else ()
+    return ", ".join(name for name in needed if name not in found)
+
+
+def read_manifest(
+    path: Path, audio_dir: Path | None, findings: Findings, with_places: bool = True
+) -> list[Utterance]:
+    aliases = {name: others for name, others in _ALIASES.items() if with_places or name != "split"}
+    folder, finder = audio_dir or path.parent, AudioFinder()
+
+    @cache
+    def recording(name: str) -> tuple[str, Path]:
+        audio = finder.at(folder, name) or (folder / name).absolute()
+        return clean_text(audio.stem), audio
+
+    turns, speaker = [], cache(clean_text)
+    for where, row in read_rows(path, Columns(aliases, _header_lacks), findings):
+        with findings.at(where):
+            if "audio" not in row or "speaker" not in row:
+                raise InputError("fill in both `audio` and `speaker`")
+            turn = Utterance("", *recording(row["audio"]), text=row.get("text", ""), origin=where)
+            turn.speaker = speaker(row["speaker"])
+            turns.append(turn)
+            with findings.on(turn):
+                turn.start, turn.end = parse_times(row.get("start", ""), row.get("end", ""))
+            with findings.on(turn):
+                describe([turn], row)
+    return turns

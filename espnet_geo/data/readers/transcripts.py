@@ -1,0 +1,210 @@
+"""A folder of FoLiA, ELAN or Praat files as turns: which tiers, whose they are, and their audio."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
+from functools import partial
+from pathlib import Path
+
+from espnet_geo.data.findings import Dropped, Findings
+from espnet_geo.data.options import CorpusOptions
+from espnet_geo.data.readers.elan import read_elan
+from espnet_geo.data.readers.folia import is_folia, read_folia
+from espnet_geo.data.readers.media import AudioFinder, Link, files_under
+from espnet_geo.data.readers.metadata import SpeakerTable, describe, named_as_interviewer
+from espnet_geo.data.readers.sheets import Row
+from espnet_geo.data.readers.textgrid import read_textgrid
+from espnet_geo.data.readers.tiers import Tier, Transcript
+from espnet_geo.data.text import clean_text
+from espnet_geo.data.utterance import NO_REGION, Utterance, group_by
+from espnet_geo.errors import InputError
+from espnet_geo.parallel import attempt_all
+
+FORMATS = {".xml": "FoLiA", ".eaf": "ELAN", ".textgrid": "TextGrid"}
+# Labels that mean another person in each file.
+_SLOT_LABEL = re.compile(
+    r"((speaker|spreker|spk|sp|s|informant|participant|tier)\W?_?\w?\d?|\w|default|speech|words?"
+    r"|text|tx|transcript(ion)?|utterances?|phrases?|sentences?|ort\w*|unknown)",
+    re.IGNORECASE,
+)
+
+
+def find_transcripts(source: Path, include: str | None) -> list[Path]:
+    """GCND keeps ELAN files beside its FoLiA, so FoLiA is taken alone where there is some."""
+    files = [
+        path
+        for path in (files_under(source) if source.is_dir() else [source])
+        if path.suffix.lower() in FORMATS and (not include or _included(path, include))
+    ]
+    folia = [path for path in files if path.suffix.lower() == ".xml" and is_folia(path)]
+    return folia or [path for path in files if path.suffix.lower() != ".xml"]
+
+
+def _included(path: Path, pattern: str) -> bool:
+    return path.match(pattern, case_sensitive=False)
+
+
+def read_transcript(path: Path, layer: str | None = None) -> list[Transcript]:
+    match FORMATS[path.suffix.lower()]:
+        case "FoLiA":
+            return read_folia(path, layer)
+        case "ELAN":
+            return [read_elan(path)]
+    return [read_textgrid(path)]
+
+
+def matches(names: Sequence[str], patterns: Sequence[str] | None) -> list[str]:
+    """The patterns that fit one of the names, as they stand or with wildcards."""
+    keys = [clean_text(name).casefold() for name in names if name]
+    return [
+        pattern
+        for pattern in patterns or ()
+        if any((p := clean_text(pattern).casefold()) == key or fnmatchcase(key, p) for key in keys)
+    ]
+
+
+def _label(tier: Tier) -> str:
+    """Whose tier it is. ELAN's users write `tx@Anna`, and aligners `Anna - words`."""
+    return clean_text(tier.participant or tier.name.rpartition("@")[2].rsplit(" - ", 1)[0])
+
+
+def _names(tier: Tier) -> list[str]:
+    return [name for name in (tier.name, _label(tier)) if name]
+
+
+class TranscriptReader:
+    def __init__(
+        self, source: Path, options: CorpusOptions, speakers: SpeakerTable, findings: Findings
+    ) -> None:
+        self._root = source if source.is_dir() else source.parent
+        self._options, self._speakers, self._findings = options, speakers, findings
+        self._finder = AudioFinder(options.audio_dir or (source if source.is_dir() else None))
+        self._paired: dict[Path, Path] = {}
+        self.layers: set[str] = set()
+        self.tiers: set[str] = set()
+
+    def read(self, paths: Sequence[Path], nj: int) -> list[Utterance]:
+        transcripts: list[Transcript] = []
+        work = partial(read_transcript, layer=self._options.layer)
+        size = sum(path.stat().st_size for path in paths)
+        for _, result in attempt_all("transcripts", work, paths, nj, size):
+            if isinstance(result, InputError):
+                self._findings.unreadable(result)
+            else:
+                transcripts += result
+        self._refuse_idle_patterns(transcripts)
+        files_with = Counter(label for t in transcripts for label in {*map(_label, t.tiers)})
+        # No informant is in most recordings of a survey, so such a label is a slot as well.
+        slots = {
+            label
+            for label, count in files_with.items()
+            if not label or _SLOT_LABEL.fullmatch(label) or count > max(2, len(transcripts) / 2)
+        }
+        turns: list[Utterance] = []
+        for transcript in transcripts:
+            with self._findings.at(transcript.path):
+                turns += self._turns(transcript, slots)
+        return turns
+
+    def _refuse_idle_patterns(self, transcripts: Sequence[Transcript]) -> None:
+        names = sorted({n for t in transcripts for tier in t.tiers for n in (tier.name, tier.kind)})
+        for pattern in self._options.tiers or ():
+            if transcripts and not matches(names, [pattern]):
+                raise InputError(f"--tiers {pattern!r} matches no tier; {_listing(transcripts[0])}")
+
+    def _is_interviewer(self, tier: Tier, row: Row) -> bool:
+        said = Utterance("", "", None, interviewer=tier.interviewer)
+        describe([said], row)
+        if matches(_names(tier), self._options.interviewers):
+            return True
+        by_name = any(map(named_as_interviewer, _names(tier)))
+        return by_name if said.interviewer is None else said.interviewer
+
+    def _choose(self, transcript: Transcript, keys: list[str]) -> list[tuple[Tier, Row]]:
+        filled = [tier for tier in transcript.tiers if tier.turns or tier.faults]
+        rows = {id(tier): self._speakers.row_for(keys, _names(tier)) for tier in filled}
+        for tier in filled:
+            tier.interviewer = self._is_interviewer(tier, rows[id(tier)])
+        spoken = [tier for tier in filled if not tier.interviewer]
+        if patterns := self._options.tiers:
+            chosen = [tier for tier in filled if matches([tier.name, tier.kind], patterns)]
+            if spoken and not chosen:
+                raise InputError(f"no tier matches --tiers; {_listing(transcript)}")
+        else:
+            named = [tier for tier in spoken if "tier" in rows[id(tier)]]
+            listed = [tier for tier in spoken if "speaker" in rows[id(tier)]]
+            evident = len(spoken) < 2 or transcript.layer or all(t.participant for t in spoken)
+            if not (evident or named or listed):
+                raise InputError(f"{_listing(transcript)}; choose with --tiers")
+            chosen = spoken if evident and not named else named or listed
+            chosen += [tier for tier in filled if tier.interviewer]
+        speaking = [tier for tier in chosen if not tier.interviewer]
+        for label, own in group_by(speaking, _label).items():
+            if len(own) > 1 and not transcript.layer:
+                raise InputError(
+                    f"{_listing(transcript)}; choose one for {label or 'each speaker'} with --tiers"
+                )
+        if len(speaking) == 1 and "speaker" not in rows[id(speaking[0])]:
+            rows[id(speaking[0])] = self._speakers.row_for(keys, self._speakers.sole_speaker(keys))
+        for tier in (tier for tier in filled if id(tier) not in map(id, chosen)):
+            reason = "interviewer" if tier.interviewer else "tier not chosen"
+            seconds = sum((turn.end or turn.start) - turn.start for turn in tier.turns)
+            where = f"{transcript.path}: {tier.name}"
+            self._findings.dropped.append(Dropped(reason, where, len(tier.turns), seconds))
+        return [(tier, rows[id(tier)]) for tier in chosen]
+
+    def _pair(self, transcript: Transcript, keys: list[str]) -> tuple[Path, float]:
+        given = self._speakers.row_for(keys).get("audio")
+        if given and self._speakers.path:
+            offset = transcript.links[0].offset if transcript.links else 0.0
+            return self._finder.pair(self._speakers.path, Path(given).stem, [Link(given, offset)])
+        audio, offset = self._finder.pair(transcript.path, transcript.recording, transcript.links)
+        if (other := self._paired.setdefault(audio, transcript.path)) != transcript.path:
+            raise InputError(f"{other} also transcribes {audio}; choose files with --include")
+        return audio, offset
+
+    def _turns(self, transcript: Transcript, slots: set[str]) -> Iterator[Utterance]:
+        relative = transcript.path.relative_to(self._root)
+        keys = [str(relative), str(relative.with_suffix("")), relative.name, transcript.recording]
+        audio, offset = None, 0.0
+        with self._findings.at(transcript.path):
+            audio, offset = self._pair(transcript, keys)
+            keys += [audio.name, audio.stem]
+        if not (chosen := self._choose(transcript, keys)):
+            self._findings.dropped.append(Dropped("no speech in the file", str(transcript.path), 0))
+        self.layers |= {transcript.layer} - {""}
+        recording = clean_text(transcript.recording)
+        for tier, row in chosen:
+            if not tier.interviewer or self._options.keep_interviewers:
+                self.tiers |= set() if transcript.layer else {tier.name}
+                for fault in tier.faults:
+                    self._findings.unreadable(fault)
+            label = _label(tier)
+            own_name = keys[1].removesuffix(".folia").replace("/", "_") + f"_{label}".rstrip("_")
+            speaker = clean_text(row.get("speaker", own_name if label in slots else label))
+            turns = [
+                Utterance(
+                    id="",
+                    recording=recording,
+                    audio=audio,
+                    start=round(start + offset, 6),
+                    end=None if end is None else round(end + offset, 6),
+                    text=text,
+                    speaker=speaker,
+                    place=transcript.place,
+                    region=transcript.region or NO_REGION,
+                    place_name=transcript.place_name,
+                    origin=f"{transcript.path}:{line}",
+                )
+                for start, end, text, line in tier.turns
+            ]
+            describe(turns, row)
+            for turn in turns:
+                turn.interviewer = tier.interviewer
+            yield from turns
+
+
+def _listing(transcript: Transcript) -> str:
+    tiers = [f"{tier.name!r} ({len(tier.turns)})" for tier in transcript.tiers if tier.turns]
+    return f"the tiers with text in {transcript.path.name} are {', '.join(tiers)}"

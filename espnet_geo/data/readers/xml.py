@@ -1,0 +1,30 @@
+"""Parsing XML that comes from anywhere."""
+
+from pathlib import Path
+from typing import Any
+
+from lxml import etree
+
+from espnet_geo.data.readers.tiers import MAX_TRANSCRIPT_BYTES
+from espnet_geo.errors import InputError
+from espnet_geo.files import read_bytes
+
+Element = Any  # lxml ships no types
+NO_ENTITIES = "declares XML entities, which are refused; write their text in place"
+
+
+def read_xml(path: Path, root_tag: str) -> Element:
+    parser = etree.XMLParser(
+        resolve_entities=False, no_network=True, collect_ids=False, remove_comments=True
+    )
+    data = read_bytes(path, MAX_TRANSCRIPT_BYTES)
+    try:
+        root = etree.fromstring(data, parser)
+    except etree.XMLSyntaxError as error:
+        reason = NO_ENTITIES if b"<!ENTITY" in data else f"is not well-formed XML: {error.msg}"
+        raise InputError(f"{path}:{error.lineno}: {reason}") from error
+    if (dtd := root.getroottree().docinfo.internalDTD) is not None and dtd.entities():
+        raise InputError(f"{path}:1: {NO_ENTITIES}")
+    if root.tag != root_tag:
+        raise InputError(f"{path}:{root.sourceline}: starts with {root.tag}, not {root_tag}")
+    return root

@@ -1,0 +1,131 @@
+"""Telling what kind of corpus a path holds, and reading its turns."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from espnet_geo.data import kaldi
+from espnet_geo.data.audio import files_behind
+from espnet_geo.data.findings import Dropped, Findings
+from espnet_geo.data.options import CorpusOptions
+from espnet_geo.data.readers import media, sheets
+from espnet_geo.data.readers.manifest import read_manifest
+from espnet_geo.data.readers.metadata import SpeakerTable, describe
+from espnet_geo.data.readers.transcripts import FORMATS, TranscriptReader, find_transcripts
+from espnet_geo.data.utterance import Utterance, group_by
+from espnet_geo.errors import InputError
+
+KALDI, MANIFEST = "Kaldi", "manifest"
+Choices = dict[str, str]
+
+
+def _table_in(folder: Path, name: str) -> Path | None:
+    names = [name + suffix for suffix in sheets.SUFFIXES]
+    found = sorted(path for path in folder.iterdir() if path.name.lower() in names)
+    if len(found) > 1:
+        raise InputError(
+            f"{folder}: holds {found[0].name} and {found[1].name}; name the one to use"
+        )
+    return found[0] if found else None
+
+
+@dataclass(frozen=True)
+class CorpusFiles:
+    """A corpus as found on disk."""
+
+    source: Path
+    format: str
+    files: list[Path]  # the transcripts, the manifest, or the Kaldi directories
+    speakers: Path | None
+    places: Path | None
+
+    @classmethod
+    def find(cls, source: Path, options: CorpusOptions) -> Self:
+        for path in filter(None, (source, options.speakers, options.places, options.audio_dir)):
+            if not path.exists():
+                raise InputError(f"{path}: no such file or folder")
+        folder = source if source.is_dir() else source.parent
+        if kaldi.is_directory(source) or kaldi.split_folders(source):
+            form, files = KALDI, list(kaldi.split_folders(source).values()) or [source]
+        elif source.is_file() and source.suffix.lower() not in FORMATS:
+            form, files = MANIFEST, [source]
+        elif source.is_dir() and not options.include and (table := _table_in(source, "manifest")):
+            form, files = MANIFEST, [table]
+        elif files := find_transcripts(source, options.include):
+            form = " and ".join(sorted({FORMATS[path.suffix.lower()] for path in files}))
+        else:
+            raise InputError(
+                f"{source}: holds no wav.scp, feats.scp or manifest, and no FoLiA, ELAN or Praat "
+                f"file{f' that matches {options.include}' if options.include else ''}"
+            )
+        idle = {
+            KALDI: ("tiers", "layer", "include", "audio_dir"),
+            MANIFEST: ("tiers", "layer", "include"),
+            "FoLiA": (),
+        }
+        for name in idle.get(form, ("layer",)):
+            if getattr(options, name):
+                raise InputError(f"--{name} does not apply to {source} ({form}); leave it out")
+        # A manifest says who speaks, and a table of that name beside it may be about anything.
+        own_speakers = form != MANIFEST and not options.speakers
+        speakers = _table_in(folder, "speakers") if own_speakers else options.speakers
+        return cls(source, form, files, speakers, options.places or _table_in(folder, "places"))
+
+    @property
+    def tables(self) -> list[Path]:
+        """The files that describe the corpus, transcripts aside."""
+        tables = [path for path in (self.speakers, self.places) if path]
+        if self.format == KALDI:
+            return tables + [path for folder in self.files for path in kaldi.table_files(folder)]
+        return tables + (self.files if self.format == MANIFEST else [])
+
+    def searched(self, options: CorpusOptions) -> Iterator[Path]:
+        """The transcripts, and the audio among which they look for theirs."""
+        if self.format not in (KALDI, MANIFEST):
+            yield from self.files
+            files = media.files_under(options.audio_dir or self.source)
+            yield from (path for path in files if path.suffix.lower() in media.SUFFIXES)
+
+    def read(
+        self, options: CorpusOptions, findings: Findings, nj: int, with_places: bool
+    ) -> tuple[list[Utterance], Choices]:
+        speakers = SpeakerTable(self.speakers, findings)
+        if self.format == MANIFEST:
+            turns = read_manifest(self.files[0], options.audio_dir, findings, with_places)
+        elif self.format == KALDI:
+            turns = self._read_kaldi(findings, with_places)
+        else:
+            reader = TranscriptReader(self.source, options, speakers, findings)
+            turns = reader.read(self.files, nj)
+            tiers = options.tiers or sorted(reader.tiers)
+            return turns, {"layer": ", ".join(sorted(reader.layers)), "tiers": ", ".join(tiers)}
+        if self.speakers:
+            for said in group_by(turns, lambda turn: (turn.recording, turn.speaker)).values():
+                files = [path.name for path in files_behind(said[0].audio)]
+                with findings.on(*said):
+                    describe(said, speakers.row_for([said[0].recording, *files], [said[0].speaker]))
+        return turns, {}
+
+    def _read_kaldi(self, findings: Findings, with_places: bool) -> list[Utterance]:
+        turns, is_split = [], bool(kaldi.split_folders(self.source))
+        for folder in self.files:
+            faults = len(findings.messages)
+            read = kaldi.read_labelled(folder, findings, with_places)
+            for turn in read if is_split and with_places else ():
+                turn.subset = folder.name
+            if len(findings.messages) == faults:
+                texts = kaldi.Table(folder / "text")
+                findings.dropped += [
+                    Dropped("text without speech", f"{texts.where(key)}: {key}")
+                    for key in sorted(texts.keys() - {turn.id for turn in read})
+                ]
+            turns += read
+        by_id: dict[str, Utterance] = {}
+        by_recording: dict[str, Utterance] = {}
+        for turn in turns:
+            if (first := by_id.setdefault(turn.id, turn)) is not turn:
+                findings.fault([turn], f"{first.origin} has the same id; rename one")
+            elif (first := by_recording.setdefault(turn.recording, turn)).audio != turn.audio:
+                findings.fault([turn], f"{first.origin} has other audio as {first.recording}")
+        return turns

@@ -1,0 +1,32 @@
+"""What all figures share: colours that colour-blind readers tell apart, and saving."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import matplotlib
+from matplotlib.figure import Figure
+
+from espnet_geo.files import replacing
+
+# Paul Tol's "muted" scheme.
+COLOURS = (
+    "#332288", "#CC6677", "#117733", "#88CCEE", "#882255",
+    "#DDCC77", "#44AA99", "#AA4499", "#999933",
+)  # fmt: skip
+MARKERS = "os^DvPX<>"
+GREY = "#777777"
+# Without parse_math, a $ in a user's label would start a formula.
+_STYLE = {"font.size": 9, "text.parse_math": False, "legend.frameon": False}
+
+
+@contextmanager
+def figure(path: Path, width: float, height: float) -> Iterator[Figure]:
+    """Sizes are in inches."""
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        drawn = Figure((width, height), dpi=130, layout="constrained")
+        yield drawn
+        with replacing(path) as scratch:
+            drawn.savefig(scratch, bbox_inches="tight", metadata={"Software": None})

@@ -1,0 +1,69 @@
+"""Maps of places, in degrees, drawn to scale at their own latitude."""
+
+import math
+import re
+from collections.abc import Collection, Iterable, Mapping
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.patheffects import withStroke
+from matplotlib.ticker import FuncFormatter, MaxNLocator
+
+from espnet_geo.data.utterance import NO_REGION, Utterance, group_by
+from espnet_geo.geo.bounds import Bounds
+from espnet_geo.geo.places import KM_PER_DEGREE, Place, centre
+
+MARGIN = 1.12
+
+
+def landmarks(utterances: Iterable[Utterance]) -> dict[str, Place]:
+    """Names to put on a map, best known first: those of places, or else of regions."""
+    distinct = {u.known_place: u for u in utterances}.values()
+    # `Gent 2` and `Gent (I241p)` are both Gent.
+    named = group_by(distinct, lambda u: re.sub(r" (\d+|\(.*\))$", "", u.place_name) or u.region)
+    named.pop(NO_REGION, None)
+    order = sorted(named, key=lambda name: (-len(named[name]), name))
+    return {name: centre([u.known_place for u in named[name]]) for name in order}
+
+
+class Map:
+    def __init__(self, places: Collection[Place], names: Mapping[str, Place]) -> None:
+        self.bounds, self._names = Bounds.around(places), names
+        self._squeeze = max(0.05, math.cos(math.radians(self.bounds.lat)))
+
+    @property
+    def shape(self) -> float:
+        """Height over width, within what fits a page."""
+        return min(1.3, max(0.3, self.bounds.half_lat / (self.bounds.half_lon * self._squeeze)))
+
+    def xy(self, places: Iterable[Place]) -> np.ndarray:
+        """(2, places). Longitudes run on across the 180th meridian."""
+        lats, lons = np.array(list(places), float).reshape(-1, 2).T
+        return np.stack([(lons - self.bounds.lon + 180) % 360 - 180 + self.bounds.lon, lats])
+
+    def draw(self, axes: Axes, most_names: int = 24) -> None:
+        """The frame, a scale bar, and as many names as fit."""
+        box = self.bounds
+        half_x = MARGIN * max(box.half_lon, box.half_lat / self._squeeze / self.shape)
+        half_y = MARGIN * max(box.half_lat, box.half_lon * self._squeeze * self.shape)
+        axes.set(xlim=(box.lon - half_x, box.lon + half_x), xlabel="Longitude (°E)")
+        axes.set(ylim=(box.lat - half_y, box.lat + half_y), ylabel="Latitude (°N)")
+        axes.set_aspect(1 / self._squeeze)
+        axes.xaxis.set_major_formatter(FuncFormatter(lambda x, _: f"{180 - (180 - x) % 360:.5g}"))
+        km_per_x = KM_PER_DEGREE * self._squeeze
+        bar_km = MaxNLocator(5, steps=[1, 2, 5]).tick_values(0, 2 * half_x * km_per_x)[1] / 2
+        left, bottom = box.lon - 0.96 * half_x, box.lat - 0.93 * half_y
+        axes.plot([left, left + bar_km / km_per_x], [bottom, bottom], color="black", linewidth=1.5)
+        self._write(axes, f"{bar_km:g} km", (left, bottom), "left")
+        taken: list[np.ndarray] = []
+        room = np.array([half_x, half_x * self._squeeze / 3]) * 1.3 / math.sqrt(most_names)
+        for name, point in zip(self._names, self.xy(self._names.values()).T, strict=True):
+            if len(taken) < most_names and all((abs(point - at) > room).any() for at in taken):
+                taken.append(point)
+                self._write(axes, name[:30], tuple(point), "center")
+
+    @staticmethod
+    def _write(axes: Axes, text: str, point: tuple[float, float], align: str) -> None:
+        halo = [withStroke(linewidth=2, foreground="white")]
+        offset = {"xytext": (0, 3), "textcoords": "offset points"}
+        axes.annotate(text, point, ha=align, fontsize=7.5, path_effects=halo, **offset)  # type: ignore[arg-type]
