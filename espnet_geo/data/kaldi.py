@@ -27,7 +27,7 @@ class Table(dict[str, str]):
         found = problems or Problems()
         for number, line in enumerate(read_text(path).split("\n"), 1):
             if fields := line.split(maxsplit=1):
-                key = intern(clean_text(fields[0]))
+                key = intern(fields[0] if fields[0].isascii() else clean_text(fields[0]))
                 if key in self:
                     with found.at(f"{path}:{number}"):
                         raise InputError(f"{key} is listed twice; keep one line")

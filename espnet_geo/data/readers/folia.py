@@ -4,6 +4,7 @@ The header and each segment's `foreign-data` hold personal names. Only the recor
 and place are taken from the header, and nothing from the segments'.
 """
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -18,6 +19,9 @@ F = "{http://ilk.uvt.nl/folia}"
 _GCND = {None: "http://gcnd.ivdnt.org/metadata"}
 _RECORDING = f"{F}metadata/{F}foreign-data/gcnd_transcriptie_metadata/transcriptie/opname"
 LIGHT, HEAVY, PHONETIC = "lightNormalization", "heavyNormalization", "phon"
+_SEGMENT_WITH_BOTH_LAYERS = re.compile(
+    rb'<speech [^>]*begintime[^>]*>(?:\s*<t class="(?:light|heavy)Normalization">[^<]*</t>){2}'
+)
 _LAYERS = {"light": LIGHT, "heavy": HEAVY}
 
 
@@ -28,7 +32,7 @@ def is_folia(path: Path) -> bool:
 
 def read_folia(path: Path, layer: str | None = None) -> list[Transcript]:
     """One transcript for each audio file that the document names."""
-    root = read_xml(path, f"{F}FoLiA")
+    root = read_xml(path, f"{F}FoLiA", _without_words)
     header = root.find(_RECORDING, _GCND)
     segments = [
         segment
@@ -49,6 +53,22 @@ def read_folia(path: Path, layer: str | None = None) -> list[Transcript]:
         if header is not None:
             _read_header(transcripts[-1], header)
     return transcripts
+
+
+def _without_words(xml: bytes) -> bytes:
+    """Words and parses are 95% of GCND's gigabytes, and only repeat their segment's text.
+
+    Their line breaks stay, so that messages give the right line.
+    """
+    kept, position = [], 0
+    for head in _SEGMENT_WITH_BOTH_LAYERS.finditer(xml):
+        end = xml.find(b"</speech>", head.end())
+        if end < 0:
+            break
+        if xml.find(b"<speech ", head.end(), end) < 0:
+            kept += [xml[position : head.end()], b"\n" * xml.count(b"\n", head.end(), end)]
+            position = end
+    return b"".join([*kept, xml[position:]])
 
 
 def _is_segment(speech: Element, header: Element | None) -> bool:

@@ -1,5 +1,6 @@
 """Parsing XML that comes from anywhere."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +14,13 @@ Element = Any  # lxml ships no types
 NO_ENTITIES = "declares XML entities, which are refused; write their text in place"
 
 
-def read_xml(path: Path, root_tag: str) -> Element:
+def read_xml(path: Path, root_tag: str, trim: Callable[[bytes], bytes] = bytes) -> Element:
     parser = etree.XMLParser(
         resolve_entities=False, no_network=True, collect_ids=False, remove_comments=True
     )
     data = read_bytes(path, MAX_TRANSCRIPT_BYTES)
     try:
-        root = etree.fromstring(data, parser)
+        root = etree.fromstring(trim(data), parser)
     except etree.XMLSyntaxError as error:
         reason = NO_ENTITIES if b"<!ENTITY" in data else f"is not well-formed XML: {error.msg}"
         raise InputError(f"{path}:{error.lineno}: {reason}") from error
