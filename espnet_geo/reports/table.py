@@ -20,10 +20,15 @@ class ResultTable:
     def markdown(self) -> str:
         """Padded, so that it also reads well in a terminal."""
         cells = [[_markdown_cell(cell) for cell in row] for row in self._lines()]
-        first, *widths = (max(3, *map(len, column)) for column in zip(*cells, strict=True))
-        lines = [[row[0].ljust(first), *map(str.rjust, row[1:], widths)] for row in cells]
-        lines.insert(1, ["-" * first, *("-" * (width - 1) + ":" for width in widths)])
-        return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+        columns = []
+        for title, *values in zip(*cells, strict=True):
+            width = max(3, len(title), *map(len, values))
+            if any(value[:1].isalpha() for value in values):
+                rule, pad = "-" * width, str.ljust
+            else:
+                rule, pad = "-" * (width - 1) + ":", str.rjust
+            columns.append([pad(cell, width) for cell in (title, rule, *values)])
+        return "".join(f"| {' | '.join(line)} |\n" for line in zip(*columns, strict=True))
 
     def csv(self) -> str:
         text = io.StringIO()

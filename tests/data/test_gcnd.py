@@ -89,7 +89,7 @@ def test_faults_in_many_files_come_in_one_report_and_can_be_skipped(gcnd, tmp_pa
     (gcnd / "folia/gcnd.3.folia.xml").write_text(good.replace("K311a", "K312a"))
     flags = ["prepare", gcnd, "--output_dir", tmp_path / "out"]
     message = refusal(*flags)
-    for fault in ("1.folia.xml:10: runs to 63", "2.folia.xml:10: is not well", "no audio called"):
+    for fault in ("1.folia.xml:10: runs to 63", "2.folia.xml:10: is damaged", "no audio called"):
         assert fault in message
     assert not (tmp_path / "out").exists()
     geo(*flags, "--skip_faulty")

@@ -22,7 +22,7 @@ def read_xml(path: Path, root_tag: str, trim: Callable[[bytes], bytes] = bytes) 
     try:
         root = etree.fromstring(trim(data), parser)
     except etree.XMLSyntaxError as error:
-        reason = NO_ENTITIES if b"<!ENTITY" in data else f"is not well-formed XML: {error.msg}"
+        reason = NO_ENTITIES if b"<!ENTITY" in data else f"is damaged: {error.msg.splitlines()[0]}"
         raise InputError(f"{path}:{error.lineno}: {reason}") from error
     if (dtd := root.getroottree().docinfo.internalDTD) is not None and dtd.entities():
         raise InputError(f"{path}:1: {NO_ENTITIES}")
