@@ -127,7 +127,7 @@ def test_the_recipe_runs_through_on_the_gcnd_form(demo, finished, tmp_path, caps
     assert {utterance.seconds for utterance in test} == {5}
     report = (tmp_path / "data/demo/report/REPORT.md").read_text()
     assert re.search(
-        rf"All regions +\| +test \| +{5 * len(test) / 3600:.3f} \| +{len(test)} ", report
+        rf"All regions +\| test +\| +{5 * len(test) / 3600:.3f} \| +{len(test)} ", report
     )
 
     audio = tmp_path / "data/demo/audio/all"
