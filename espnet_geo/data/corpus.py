@@ -13,9 +13,9 @@ from espnet_geo.data.findings import Dropped, Findings
 from espnet_geo.data.options import CorpusOptions
 from espnet_geo.data.provenance import read_provenance
 from espnet_geo.data.readers.metadata import PlaceTable, named_as_interviewer
-from espnet_geo.data.readers.transcripts import matches
+from espnet_geo.data.readers.transcripts import matches, refuse_idle
 from espnet_geo.data.recordings import check_features, check_recordings, convert_recordings
-from espnet_geo.data.sources import KALDI, Choices, CorpusFiles
+from espnet_geo.data.sources import KALDI, MANIFEST, Choices, CorpusFiles
 from espnet_geo.data.speech import archives_behind
 from espnet_geo.data.split import find_leaks
 from espnet_geo.data.text import DEFAULT_NORMALISER, NORMALISERS
@@ -49,11 +49,16 @@ def import_corpus(
     if len(turns) > MAX_TURNS:
         raise InputError(f"{source}: has over {MAX_TURNS:,} turns; choose tiers of whole phrases")
     choices = _all_choices(found, options, choices)
-    turns = list(_worth_keeping(turns, options, choices["normaliser"], findings))
+    if found.format in (KALDI, MANIFEST):
+        refuse_idle("--interviewers", options.interviewers, {turn.speaker for turn in turns})
+    turns = list(_worth_keeping(turns, options, choices, findings))
     for turn in turns:
         turn.channel = turn.channel or options.channel
     if with_places:
-        PlaceTable(found.places, findings).locate(turns, findings)
+        places = PlaceTable(found.places, findings)
+        places.locate(turns, findings)
+        if guessed := [f"{name} as {place}" for name, place in places.guessed.items()]:
+            choices["placed by file name"] = f"{len(guessed)}, such as {', '.join(guessed[:3])}"
         _check_places(turns, findings)
     if found.format != KALDI:
         naming.name_recordings([turn for turn in turns if turn.audio])
@@ -108,18 +113,18 @@ def _all_choices(found: CorpusFiles, options: CorpusOptions, choices: Choices) -
 
 
 def _worth_keeping(
-    turns: Sequence[Utterance], options: CorpusOptions, normaliser: str, findings: Findings
+    turns: Sequence[Utterance], options: CorpusOptions, choices: Choices, findings: Findings
 ) -> Iterator[Utterance]:
     """Leave out interviewers, and turns that have no word once they are normalised."""
     listed = cache(lambda speaker: bool(matches([speaker], options.interviewers)))
     by_name = cache(named_as_interviewer)
     for turn in turns:
         interviews = by_name(turn.speaker) if turn.interviewer is None else turn.interviewer
-        turn.text, turn.interviewer = NORMALISERS[normaliser](turn.text), None
+        turn.text, turn.interviewer = NORMALISERS[choices["normaliser"]](turn.text), None
         if (interviews or listed(turn.speaker)) and not options.keep_interviewers:
             findings.drop(turn, "interviewer")
         elif not turn.text:
-            findings.drop(turn, "no words")
+            findings.drop(turn, "no words in the layer" if "layer" in choices else "no words")
         else:
             if symbol := _KALDI_SYMBOL.search(turn.text):
                 findings.fault([turn], f"Kaldi reserves the word {symbol[0]}; remove it")

@@ -57,9 +57,10 @@ def _in_time(turn: Utterance) -> tuple[str, float, str]:
 
 
 class Track(NamedTuple):
-    """One speaker's joined inputs, which go into one file in a row."""
+    """One speaker's joined inputs from one recording, which go into one file in a row."""
 
     runs: list[Run]
+    recording: str
     path: Path
 
     def write(self) -> list[Utterance]:
@@ -83,7 +84,7 @@ class Track(NamedTuple):
                             waiting[heard.id] = samples
                         wav.write(as_pcm(waiting.pop(turn.id)))
                     joined.audio, joined.end = self.path, wav.frames / SAMPLE_RATE
-                    joined.recording = self.path.stem
+                    joined.recording = self.recording
                 if first.features:
                     matrix = np.concatenate([load_features(turn.features) for turn in run])
                     joined.features = store_features(ark, joined.id, matrix)
@@ -103,9 +104,11 @@ def join_turns(
         runs = plan_runs(sorted(said, key=_in_time), seconds)
         members |= {run[0].id: " ".join(turn.id for turn in run) for run in runs}
         inputs += [run[0] for run in runs if len(run) == 1]
-        if spliced := [run for run in runs if len(run) > 1]:
-            name = f"joined-{spliced[0][0].id.replace('/', '_')[-100:]}-{len(tracks) + 1}.wav"
-            tracks.append(Track(spliced, folder.absolute() / name))
+        spliced = (run for run in runs if len(run) > 1)
+        for recording, own in group_by(spliced, lambda run: run[0].recording).items():
+            number = len(tracks) + 1
+            path = folder.absolute() / f"joined{number}.wav"
+            tracks.append(Track(own, f"{recording}-joined{number}", path))
             folder.mkdir(parents=True, exist_ok=True)
     for _, result in attempt_all("joining", Track.write, tracks, nj):
         if isinstance(result, InputError):

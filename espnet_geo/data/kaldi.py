@@ -1,6 +1,5 @@
 """Kaldi data directories. Tables are joined by id, never by line order."""
 
-import re
 from collections.abc import Collection, Mapping
 from functools import lru_cache
 from pathlib import Path
@@ -8,14 +7,21 @@ from sys import intern
 
 from espnet_geo.data.audio import Pipe, Source
 from espnet_geo.data.text import clean_text
-from espnet_geo.data.utterance import NO_REGION, SETS, Utterance, group_by, parse_times
+from espnet_geo.data.utterance import (
+    NO_REGION,
+    SET_NAMES,
+    SETS,
+    SPEED_PREFIX,
+    Utterance,
+    group_by,
+    parse_times,
+)
 from espnet_geo.errors import InputError, Problems
 from espnet_geo.files import read_text, write_text
 from espnet_geo.geo.places import Place, parse_place
 
 SPEECH_TABLES = ("wav.scp", "segments", "feats.scp", "utt2dur")
 LABEL_TABLES = ("text", "utt2spk", "utt2region", "utt2coords", "utt2place", "utt2set")
-_SPEED_PREFIX = re.compile(r"^sp\d+(\.\d+)?-")
 
 
 class Table(dict[str, str]):
@@ -43,7 +49,7 @@ class Table(dict[str, str]):
 
     def _key_for(self, utterance_id: str) -> str:
         """A speed-perturbed copy takes the line of its original when it has none."""
-        key = utterance_id if utterance_id in self else _SPEED_PREFIX.sub("", utterance_id)
+        key = utterance_id if utterance_id in self else SPEED_PREFIX.sub("", utterance_id)
         if key not in self:
             raise InputError(f"has no line in {self.path}; add one")
         return key
@@ -59,7 +65,12 @@ def is_directory(folder: Path) -> bool:
 
 def split_folders(source: Path) -> dict[str, Path]:
     """The directories of a corpus that its owner has split. `dev` may be absent."""
-    folders = {name: source / name for name in SETS if is_directory(source / name)}
+    folders: dict[str, Path] = {}
+    for name, subset in SET_NAMES.items():
+        if is_directory(source / name) and folders.setdefault(subset, source / name).name != name:
+            raise InputError(
+                f"{source}: {folders[subset].name} and {name} are both its {subset} set"
+            )
     return folders if {"train", "test"} <= folders.keys() else {}
 
 

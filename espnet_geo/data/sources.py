@@ -1,5 +1,6 @@
 """Telling what kind of corpus a path holds, and reading its turns."""
 
+import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,11 +14,13 @@ from espnet_geo.data.readers import media, sheets
 from espnet_geo.data.readers.manifest import read_manifest
 from espnet_geo.data.readers.metadata import SpeakerTable, describe
 from espnet_geo.data.readers.transcripts import FORMATS, TranscriptReader, find_transcripts
-from espnet_geo.data.utterance import Utterance, group_by
+from espnet_geo.data.utterance import SET_NAMES, Utterance, group_by
 from espnet_geo.errors import InputError
 
 KALDI, MANIFEST = "Kaldi", "manifest"
 Choices = dict[str, str]
+
+log = logging.getLogger(__name__)
 
 
 def _table_in(folder: Path, name: str) -> Path | None:
@@ -91,6 +94,19 @@ class CorpusFiles:
         self, options: CorpusOptions, findings: Findings, nj: int, with_places: bool
     ) -> tuple[list[Utterance], Choices]:
         speakers = SpeakerTable(self.speakers, findings)
+        result = self._read(speakers, options, findings, nj, with_places)
+        if rows := [f"{where} ({who})" for where, who in speakers.unused.items()]:
+            log.warning(f"No speech matches {len(rows)} rows, such as {', '.join(rows[:5])}.")
+        return result
+
+    def _read(
+        self,
+        speakers: SpeakerTable,
+        options: CorpusOptions,
+        findings: Findings,
+        nj: int,
+        with_places: bool,
+    ) -> tuple[list[Utterance], Choices]:
         if self.format == MANIFEST:
             turns = read_manifest(self.files[0], options.audio_dir, findings, with_places)
         elif self.format == KALDI:
@@ -98,6 +114,12 @@ class CorpusFiles:
         else:
             reader = TranscriptReader(self.source, options, speakers, findings)
             turns = reader.read(self.files, nj)
+            if self.format == "FoLiA" and not options.include:
+                others = (
+                    *find_transcripts(self.source, "*.eaf"),
+                    *find_transcripts(self.source, "*.TextGrid"),
+                )
+                findings.dropped += [Dropped("file beside FoLiA", str(path), 0) for path in others]
             tiers = options.tiers or sorted(reader.tiers)
             return turns, {"layer": ", ".join(sorted(reader.layers)), "tiers": ", ".join(tiers)}
         if self.speakers:
@@ -113,7 +135,7 @@ class CorpusFiles:
             faults = len(findings.messages)
             read = kaldi.read_labelled(folder, findings, with_places)
             for turn in read if is_split and with_places else ():
-                turn.subset = folder.name
+                turn.subset = SET_NAMES[folder.name]
             if len(findings.messages) == faults:
                 texts = kaldi.Table(folder / "text")
                 findings.dropped += [

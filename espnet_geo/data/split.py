@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from random import Random
 
-from espnet_geo.data.utterance import SETS, Utterance, group_by
+from espnet_geo.data.utterance import SETS, SPEED_PREFIX, Utterance, group_by
 from espnet_geo.errors import InputError, Problems
 
 HELD_OUT_SHARE = 0.1
@@ -17,12 +17,12 @@ Tie = tuple[str, Hashable]
 
 def _ties(utterance: Utterance) -> list[Tie]:
     """A village is known by its name too, as two rows may round its coordinates differently."""
-    name = utterance.place_name and f"{utterance.place_name}, {utterance.region}".casefold()
     ties = [
-        ("speaker", utterance.speaker.casefold()),
+        ("speaker", SPEED_PREFIX.sub("", utterance.speaker).casefold()),
         ("recording", utterance.session),
+        ("audio", utterance.audio),
         ("place", utterance.place),
-        ("place", name),
+        ("place", utterance.place_name.casefold()),
     ]
     return [(kind, value) for kind, value in ties if value]
 

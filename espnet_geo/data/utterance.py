@@ -12,8 +12,13 @@ from espnet_geo.geo.places import Place
 
 NO_REGION = "unlabelled"
 SETS = ("train", "dev", "test")
+SET_NAMES = {name: name for name in SETS} | {
+    "training": "train", "valid": "dev", "val": "dev", "validation": "dev",
+    "development": "dev", "eval": "test", "testing": "test",
+}  # fmt: skip
+SPEED_PREFIX = re.compile(r"^sp\d+(\.\d+)?-")
 
-_CHANNEL_SUFFIX = re.compile(r"-ch\d+$")
+_TRACK_SUFFIX = re.compile(r"(-ch\d+|-joined\d+)+$")
 _CLOCK = re.compile(r"(?:(\d+):)?(\d+):([0-5]?\d(?:\.\d*)?)")
 
 
@@ -53,8 +58,8 @@ class Utterance:
 
     @property
     def session(self) -> str:
-        """The recording, whichever of its channels was taken."""
-        return _CHANNEL_SUFFIX.sub("", self.recording)
+        """The recording, also where a channel or one speaker's turns were taken from it."""
+        return _TRACK_SUFFIX.sub("", self.recording)
 
 
 def _seconds(text: str) -> float:

@@ -7,13 +7,9 @@ from typing import Self
 import numpy as np
 
 from espnet_geo.errors import InputError
-from espnet_geo.geo.places import FAR_KM, Place, distance_km, refuse_swapped
+from espnet_geo.geo.places import FAR_KM, Place, distance_km, refuse_swapped, unwrap
 
 MIN_HALF_SPAN = 0.05
-
-
-def _wrap(lon: np.ndarray) -> np.ndarray:
-    return np.asarray((lon + 180) % 360 - 180)
 
 
 @dataclass(frozen=True)
@@ -36,7 +32,7 @@ class Bounds:
         least = max(MIN_HALF_SPAN, half_lat / 8, half_lon / 8)
         box = (
             lats[0] + half_lat,
-            _wrap(east - half_lon),
+            unwrap(east - half_lon),
             max(half_lat, least),
             max(half_lon, least),
         )
@@ -45,12 +41,12 @@ class Bounds:
     def scale(self, places: Sequence[Place]) -> np.ndarray:
         """(places, 2). A place outside the box lies outside [-1, 1]."""
         lats, lons = np.array(places, dtype=np.float64).T
-        scaled = [(lats - self.lat) / self.half_lat, _wrap(lons - self.lon) / self.half_lon]
+        scaled = [(lats - self.lat) / self.half_lat, unwrap(lons - self.lon) / self.half_lon]
         return np.stack(scaled, axis=1).astype(np.float32)
 
     def unscale(self, coords: np.ndarray) -> list[Place]:
         lats, lons = (coords.astype(np.float64) * (self.half_lat, self.half_lon)).T
-        lats, lons = np.clip(lats + self.lat, -90, 90), _wrap(lons + self.lon)
+        lats, lons = np.clip(lats + self.lat, -90, 90), unwrap(lons + self.lon)
         return [Place(*pair) for pair in np.stack([lats, lons], axis=1).round(5).tolist()]
 
     def check(self, place: Place) -> None:

@@ -26,11 +26,16 @@ class Place(NamedTuple):
         return f"{self.lat} {self.lon}"
 
 
+Places = Collection[Place] | np.ndarray
+
+
 def parse_place(lat: str | float, lon: str | float) -> Place:
-    """Decimal degrees, or degrees and minutes as in `51°03'N`."""
+    """Decimal degrees, or degrees and minutes as in `51°03'N`. Dutch writes O for east."""
     if re.search("°|[NS]$|^[NS] ?[0-9]", str(lat)):
         with suppress(ValueError), catch_warnings(action="ignore"):
-            lat, lon, _ = Point(f"{str(lat).replace(',', '.')}, {str(lon).replace(',', '.')}")
+            lat, lon, _ = Point(
+                f"{str(lat).replace(',', '.')}, {str(lon).replace(',', '.').replace('O', 'E')}"
+            )
     return Place(_degrees(lat, "latitude", 90), _degrees(lon, "longitude", 180))
 
 
@@ -49,8 +54,22 @@ def distance_km(a: Place, b: Place) -> float:
     return float(great_circle(a, b).km)
 
 
-def unit_vectors(places: Collection[Place]) -> np.ndarray:
-    lat, lon = np.radians(np.array(list(places))).T
+def distances_km(places: Places, others: Places) -> np.ndarray:
+    """Pair by pair."""
+    return _arc_km(np.linalg.norm(unit_vectors(places) - unit_vectors(others), axis=1))
+
+
+def _arc_km(chords: np.ndarray) -> np.ndarray:
+    return np.asarray(2 * EARTH_RADIUS * np.arcsin(np.minimum(chords / 2, 1)))
+
+
+def unwrap(lons: np.ndarray, meridian: float = 0.0) -> np.ndarray:
+    """The same longitudes, within 180 degrees of a meridian."""
+    return np.asarray((lons - meridian + 180) % 360 - 180 + meridian)
+
+
+def unit_vectors(places: Places) -> np.ndarray:
+    lat, lon = np.radians(np.array(list(places), float).reshape(-1, 2)).T
     return np.stack([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)], axis=1)
 
 
@@ -60,12 +79,12 @@ def centre(places: Collection[Place]) -> Place:
     return Place(math.degrees(math.atan2(z, math.hypot(x, y))), math.degrees(math.atan2(y, x)))
 
 
-def nearest_km(places: Collection[Place], others: Collection[Place], rank: int = 1) -> np.ndarray:
+def nearest_km(places: Places, others: Places, rank: int = 1) -> np.ndarray:
     """From each place to the nearest of the others, or with `rank` 2 the second nearest."""
     from scipy.spatial import KDTree  # slow to import
 
     chords = KDTree(unit_vectors(others)).query(unit_vectors(places), k=[rank])[0][:, 0]
-    return np.asarray(2 * EARTH_RADIUS * np.arcsin(np.minimum(chords / 2, 1)))
+    return _arc_km(chords)
 
 
 def refuse_swapped(place: Place, middle: Place, reach_km: float) -> None:

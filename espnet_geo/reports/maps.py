@@ -11,7 +11,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from espnet_geo.data.utterance import NO_REGION, Utterance, group_by
 from espnet_geo.geo.bounds import Bounds
-from espnet_geo.geo.places import KM_PER_DEGREE, Place, centre
+from espnet_geo.geo.places import KM_PER_DEGREE, Place, centre, unwrap
 
 MARGIN = 1.12
 
@@ -39,7 +39,7 @@ class Map:
     def xy(self, places: Iterable[Place]) -> np.ndarray:
         """(2, places). Longitudes run on across the 180th meridian."""
         lats, lons = np.array(list(places), float).reshape(-1, 2).T
-        return np.stack([(lons - self.bounds.lon + 180) % 360 - 180 + self.bounds.lon, lats])
+        return np.stack([unwrap(lons, self.bounds.lon), lats])
 
     def draw(self, axes: Axes, most_names: int = 24) -> None:
         """The frame, a scale bar, and as many names as fit."""

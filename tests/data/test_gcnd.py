@@ -78,7 +78,10 @@ def test_prepare_records_choices_and_drops_and_changes_no_source_and_writes_no_n
         dropped = [
             (row["Reason"], row["Where"][-6:], row["Seconds"]) for row in csv.DictReader(file)
         ]
-    assert sorted(dropped) == [("interviewer", ".xml:9", "0.5"), ("no words", "xml:10", "1.0")]
+    assert sorted(dropped) == [
+        ("interviewer", ".xml:9", "0.5"),
+        ("no words in the layer", "xml:10", "1.0"),
+    ]
 
 
 def test_faults_in_many_files_come_in_one_report_and_can_be_skipped(gcnd, tmp_path):

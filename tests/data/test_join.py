@@ -41,6 +41,7 @@ def test_a_joined_input_holds_exactly_its_own_speakers_turns(tmp_path):
     samples_of = {turn.id: samples for turn, samples in waveforms(turns, 16000)}
     assert sorted(word for u in inputs for word in u.text.split()) == sorted(samples_of)
     assert len(inputs) == 4
+    assert {utterance.session for utterance in inputs} == {"r1"}
     for utterance, samples in waveforms(inputs, 16000):
         keys = utterance.text.split()
         assert members[utterance.id] == utterance.text

@@ -30,6 +30,7 @@ def located(folder, place, places=PLACES, **options):
 def test_a_workbook_with_title_numbers_clock_times_and_a_second_sheet(folder):
     book = openpyxl.Workbook()
     book.active.append(["Notes on the fieldwork"])
+    book.active["G5"] = "#N/A"
     sheet = book.create_sheet("turns")
     times = datetime.time(0, 0, 1, 250_000), datetime.timedelta(seconds=2)
     for row in (["1970"], [], HEADER, [], ["a.wav", "één", 13, 51.05, "3,72", *times, "remark"]):
@@ -41,7 +42,7 @@ def test_a_workbook_with_title_numbers_clock_times_and_a_second_sheet(folder):
     assert (turn.start, turn.end, turn.origin) == (1.25, 2, f"{folder}/m.xlsx:5")
     book.copy_worksheet(sheet)
     book.save(folder / "m.xlsx")
-    with pytest.raises(InputError, match="sheets turns and turns Copy"):
+    with pytest.raises(InputError, match="sheets turns and turns Copy look alike"):
         read_corpus(folder / "m.xlsx")
 
 
@@ -64,9 +65,10 @@ def test_a_merged_cell_holds_for_all_its_rows(folder):
     ]
 
 
-def test_an_error_cell_in_a_workbook_is_refused(folder):
-    write_rows(folder / "m.xlsx", [HEADER, ["a.wav", "#NAME?", "s", 51, 3]])
-    with pytest.raises(InputError, match="#NAME"):
+@pytest.mark.parametrize("end", ["#REF!", "=F2+1"])
+def test_a_cell_without_a_value_is_not_taken_for_an_empty_one(folder, end):
+    write_rows(folder / "m.xlsx", [HEADER, ["a.wav", "ja", "s", 51, 3, 1, end]])
+    with pytest.raises(InputError, match="spreadsheet error"):
         read_corpus(folder / "m.xlsx")
 
 
@@ -104,6 +106,7 @@ def test_a_place_table_as_people_save_it(folder, saved):
     ("name", "more", "message"),
     [
         ("Gnet", "", r"m\.csv:2: the place 'Gnet' has no coordinates; add it to .*places\.csv"),
+        ("Gent (X1)", "", "has no coordinates"),
         ("Gent", "Gent,L068p,51.88,5.97,\n", r"two places, at .*places\.csv:2 and .*places\.csv:4"),
         ("Leeg", "Leeg,,,3,\n", r"m\.csv:2: .*places\.csv:4: latitude is ''"),
         ("", "", r"m\.csv:2: s in a has no place"),
@@ -134,3 +137,31 @@ def test_a_region_has_one_spelling(folder):
     rows = [("a.wav", "ja", "s", 51, 3, region) for region in regions]
     write_rows(folder / "m.csv", [("audio", "text", "speaker", "lat", "lon", "region"), *rows])
     assert {turn.region for turn in read_corpus(folder / "m.csv")} == {"Oost>Brabants"}
+
+
+@pytest.mark.parametrize(("name", "lon"), [("Ieper_1", 2), ("Bergen_op_Zoom2", 4), ("Bergen-3", 3)])
+def test_a_file_is_placed_by_the_longest_start_of_its_name(folder, name, lon):
+    table = "id,place,lat,lon\n1,Peer,51,5\n2,Ieper,51,2\n3,Bergen,51,3\n4,Bergen op Zoom,51,4\n"
+    (folder / "places.csv").write_text(table)
+    rows = [(write_audio(folder / f"{name}.wav"), "ja", who) for who in ("1", "Peer")]
+    turns = read_corpus(write_rows(folder / "m.csv", [("audio", "text", "speaker"), *rows]))
+    assert {turn.place for turn in turns} == {(51, lon)}
+
+
+def test_a_speakers_row_may_repeat_or_move_a_place_and_one_that_matches_nobody_is_told(
+    folder, caplog
+):
+    rows = [("a.wav", "ja", who, "Eke", 50.96, 3.64, "Oost") for who in ("An", "Bo")]
+    write_rows(
+        folder / "m.csv", [("audio", "text", "speaker", "place", "lat", "lon", "region"), *rows]
+    )
+    (folder / "places.csv").write_text(PLACES)
+    (folder / "who.csv").write_text("speaker,place\nAn,Eke\nBo,Brugge\nCarl,Gent\n")
+    turns = read_corpus(folder / "m.csv", speakers=folder / "who.csv")
+    assert [(t.place, t.region) for t in turns] == [
+        ((50.96, 3.64), "Oost"),
+        ((51.21, 3.22), "West"),
+    ]
+    assert "who.csv:4 (Carl)" in caplog.text
+    with pytest.raises(InputError, match="'Vera' matches nothing"):
+        read_corpus(folder / "m.csv", interviewers=["Vera"])

@@ -13,6 +13,7 @@ from espnet_geo.data.text import NORMALISERS
         ("\u2018t is \u2018goed\u2019 - \u201cja\u201d", "'t is goed ja"),
         ("k#weet#et k\u00b7weet k\u21aaweet", "k weet et k weet k weet"),
         ("ggg ja xxx. ??? XXX nee", "ja nee"),
+        ("da(t) (e)n (ja) ((lacht hard)) ma:n zei: nee", "dat en ja ma:n zei nee"),
         ("da... dat ...was uh mm-hu", "da dat was uh mm-hu"),
         ("[lacht] ja <spk> <.> <unk> [maar ja]", "ja <unk> maar ja"),
         ("zach\u00adte\u200b g\x00 ʃap", "zachte g ʃap"),
@@ -31,7 +32,7 @@ def test_the_other_normalisers_keep_more():
 def test_normalising_twice_changes_nothing(name):
     """References are normalised when they are read, and again when they are scored."""
     rng, normalise = Random(0), NORMALISERS[name]
-    parts = [*"aEİß '-.#<>[]\u0301\u2018\u2019\u00ad\u00b7\u037e", "xxx", "<unk>", "goed"]
+    parts = [*"aEİß '-.#<>[]():\u0301\u2018\u2019\u00ad\u00b7\u037e", "xxx", "<unk>", "goed"]
     for _ in range(5000):
         once = normalise("".join(rng.choices(parts, k=8)))
         assert normalise(once) == once

@@ -152,7 +152,7 @@ def test_files_of_one_name_are_two_recordings_with_two_speakers(tmp_path):
     assert one.recording != other.recording
     assert one.speaker != other.speaker
     (tmp_path / "a/int1.wav").unlink()
-    with pytest.raises(InputError, match="also transcribes"):
+    with pytest.raises(InputError, match=r"a/int1\.eaf: found no audio"):
         read(tmp_path, "recording,lat,lon\nint1,51,4\n")
 
 
@@ -161,12 +161,12 @@ def test_tiers_are_listed_where_the_choice_is_not_evident(tmp_path):
     eaf(tmp_path, tiers={"dialect": "jo", "english": "yes"})
     with pytest.raises(InputError, match=r"'dialect' \(1\), 'english' \(1\); choose with --tiers"):
         read(tmp_path)
-    with pytest.raises(InputError, match="'dialekt' matches no tier"):
+    with pytest.raises(InputError, match=r"'dialekt' matches nothing; the corpus has .*dialect"):
         read(tmp_path, tiers=["dialekt", "english"])
     assert [turn.text for turn in read(tmp_path, tiers=["Dia*"])] == ["jo"]
     [turn] = read(tmp_path, "recording,tier,speaker,lat,lon\nX,dialect,An,51,4\n")
     assert (turn.text, turn.speaker) == ("jo", "An")
-    eaf(tmp_path, tiers={"tx": "jo", "ft": "yes"}, tx="An", ft="An")
+    eaf(tmp_path, tiers={"tx": "jo", "en": "yes"}, tx="An", en="An")
     with pytest.raises(InputError, match="choose one for An"):
         read(tmp_path)
 
@@ -252,3 +252,25 @@ def test_a_shared_textgrid_with_its_audio(tmp_path):
     source = shared("annotations/praatIO/mary.TextGrid")
     turns = read_corpus(source, tmp_path, tiers=["word"], speakers=tmp_path / "who.csv")
     assert [turn.text for turn in turns] == ["mary", "rolled", "the", "barrel"]
+
+
+def test_a_participant_keeps_their_name_beside_an_interviewer_that_the_table_names(tmp_path):
+    write_audio(tmp_path / "X.wav")
+    eaf(tmp_path, tiers={"a": "ja", "b": "en"}, a="S01", b="Vera")
+    table = "recording,speaker,role,lat,lon\nX,,,51,4\nX,Vera,INV,,\n"
+    assert [turn.speaker for turn in read(tmp_path, table)] == ["S01"]
+
+
+def test_a_tier_of_remarks_is_never_taken_unasked(tmp_path):
+    write_audio(tmp_path / "X.wav")
+    eaf(tmp_path, tiers={"a": "ja", "comments": "hond blaft"}, a="An", comments="Bo")
+    with pytest.raises(InputError, match="choose with --tiers"):
+        read(tmp_path)
+
+
+def test_audio_that_cannot_be_read_is_not_replaced_by_another_villages(tmp_path):
+    eaf(tmp_path, "Brugge/X")
+    (tmp_path / "Brugge/X.m4a").touch()
+    write_audio(tmp_path / "Gent/X.wav")
+    with pytest.raises(InputError, match=r"X\.m4a is not WAV"):
+        read(tmp_path)

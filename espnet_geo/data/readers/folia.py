@@ -160,7 +160,7 @@ def _read_header(transcript: Transcript, recording: Element) -> None:
     french = text("plaats/dialectgebied/label") == "Frans-Vlaanderen"
     region = text("plaats/dialectgebied/dialectgebied_ruw/label")
     transcript.region = "Frans-Vlaams" if french else region
-    if text("plaats/latitude") or text("plaats/longitude"):
+    if re.search("[1-9]", text("plaats/latitude") + text("plaats/longitude")):
         try:
             transcript.place = parse_place(text("plaats/latitude"), text("plaats/longitude"))
         except InputError as error:

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
@@ -14,6 +15,7 @@ from espnet_geo.errors import InputError
 
 # Where one recording comes in several forms, the first of these is taken.
 SUFFIXES = (".wav", ".flac", ".aiff", ".aif", ".ogg", ".oga", ".opus", ".mp3")
+_UNREAD_SUFFIXES = (".m4a", ".aac", ".wma", ".mp4", ".mov", ".mpg", ".avi", ".webm")
 MAX_FILES = 2_000_000
 
 
@@ -86,9 +88,18 @@ class AudioFinder:
             for suffix in SUFFIXES:
                 if found := self.at(folder, stem + suffix):
                     return found, offset
+        for stem, suffix in product(stems, _UNREAD_SUFFIXES):
+            if found := self.at(folder, stem + suffix):
+                raise InputError(f"{found.name} is not WAV, FLAC, MP3 or Ogg; convert it to one")
         for stem, offset in stems.items():
-            if candidates := self._by_stem.get(_key(stem)):
-                return _nearest(transcript, candidates), offset
+            # Audio that lies beside a transcript of its own belongs to that one.
+            free = [
+                audio
+                for audio in self._by_stem.get(_key(stem), ())
+                if not self.at(audio.parent, audio.stem + transcript.suffix)
+            ]
+            if free:
+                return _nearest(transcript, free), offset
         raise InputError(
             f"found no audio called {' or '.join(stems)}; "
             "put it beside this file, or name its folder with --audio_dir"

@@ -9,12 +9,12 @@ from pathlib import Path
 from espnet_geo.data.findings import Findings
 from espnet_geo.data.readers.sheets import Columns, Row, read_rows
 from espnet_geo.data.text import clean_text
-from espnet_geo.data.utterance import NO_REGION, SETS, Utterance, group_by
+from espnet_geo.data.utterance import NO_REGION, SET_NAMES, SETS, Utterance, group_by
 from espnet_geo.errors import InputError
 from espnet_geo.geo.places import Place, parse_place
 
 _CODES = ("kloeke", "kloekecode", "placecode", "placeid")
-_NAMES = ("placename", "location", "locality", "town", "village", "city", "plaats")
+_NAMES = ("placename", "location", "locality", "town", "village", "city", "plaats", "woonplaats")
 _RECORDINGS = ("recordingid", "file", "filename", "transcript", "opname")
 _LOCATION = {
     "lat": ("latitude", "breedtegraad"),
@@ -23,22 +23,20 @@ _LOCATION = {
 }
 SPEAKER_COLUMNS = _LOCATION | {
     "speaker": ("speakerid", "spk", "participant", "informant", "spreker"),
-    "place": _CODES + _NAMES,
+    "place": _NAMES,
+    "code": _CODES,
     "role": ("rol",),
     "split": ("set", "subset", "partition"),
     "channel": (),
 }
-_SET_NAMES = {name: name for name in SETS} | {
-    "training": "train", "valid": "dev", "val": "dev", "validation": "dev",
-    "development": "dev", "eval": "test", "testing": "test",
-}  # fmt: skip
-_INTERVIEWER_ROLES = re.compile(
-    r"interviewer|interviewster|enqu[eê]t(eur|rice)|field ?worker|veldwerker|investigator"
-    r"|researcher|onderzoeker|^int$",
-    re.IGNORECASE,
-)
-_INTERVIEWER_NAMES = re.compile(r"(?i:(?<![a-z])interview(st)?er|^int_[a-z]+$)|^INT$")
+_ASKERS = "interview(st)?er|enqu[eê]t(eur|rice)|field ?worker|veldwerker|investigator|onderzoeker"
+_INTERVIEWER_ROLES = re.compile(rf"({_ASKERS}|researcher|collector|int|inv|iv|i)[\W\d]*", re.I)
+_INFORMANT_ROLES = re.compile(r"(informant|speaker|spreker|interviewee|participant)[\W\d]*", re.I)
+_INTERVIEWER_NAMES = re.compile(rf"(?i:(?<![a-z])({_ASKERS})|^int(_[a-z]+)?$)|^INT ?\d$")
 _KEYS = ("recording", "tier", "speaker")
+_NAME_AND_CODE = re.compile(r"(.+) \((.+)\)")
+
+Rows = list[tuple[str, Row]]  # each with its file and line
 
 
 def named_as_interviewer(name: str) -> bool:
@@ -58,20 +56,37 @@ def _coordinates(row: Row) -> Place | None:
     return _place(row.get("lat", ""), row.get("lon", "")) if "lat" in row or "lon" in row else None
 
 
+def _place_name(row: Row) -> str:
+    name, code = row.get("place", ""), row.get("code", "")
+    return _name(f"{name} ({code})" if name and code else name or code)
+
+
+def interviews(row: Row) -> bool | None:
+    """None where the role is absent or not one that we know."""
+    role = row.get("role", "")
+    if _INTERVIEWER_ROLES.fullmatch(role):
+        return True
+    return False if _INFORMANT_ROLES.fullmatch(role) else None
+
+
 def describe(turns: Iterable[Utterance], row: Row) -> None:
     """Give the turns what a row of SPEAKER_COLUMNS says."""
-    place, subset = _coordinates(row), _SET_NAMES.get(row.get("split", "").lower())
+    place, subset = _coordinates(row), SET_NAMES.get(row.get("split", "").lower())
     if "split" in row and not subset:
         raise InputError(f"split is {row['split']!r}; give {', '.join(SETS)}")
     if "channel" in row and not re.fullmatch("[1-9][0-9]?", row["channel"]):
         raise InputError(f"channel is {row['channel']!r}; give its number, counted from 1")
+    name, role = _place_name(row), interviews(row)
     for turn in turns:
-        if place or "place" in row:
-            turn.place, turn.place_name = place, _name(row.get("place", ""))
+        repeated = name and _key(name) in map(_key, re.split(r" \(|\)$", turn.place_name))
+        if not repeated and (name or place not in (None, turn.place)):
+            turn.region = NO_REGION if turn.place or turn.place_name else turn.region
+            turn.place, turn.place_name = place, name
+        turn.place = place or turn.place
         if "region" in row:
             turn.region = _name(row["region"])
-        if "role" in row:
-            turn.interviewer = bool(_INTERVIEWER_ROLES.search(row["role"]))
+        if role is not None:
+            turn.interviewer = role
         if "channel" in row:
             turn.channel = int(row["channel"])
         turn.subset = subset or turn.subset
@@ -91,7 +106,8 @@ class SpeakerTable:
 
     def __init__(self, path: Path | None, findings: Findings) -> None:
         self.path = path
-        self._rows: dict[tuple[str, str], list[tuple[str, Row]]] = {}
+        self._rows: dict[tuple[str, str], Rows] = {}
+        self.unused: dict[str, str] = {}  # whom each row is about that no speech has matched
         self._speakers_in: dict[str, list[str]] = {}
         for where, row in read_rows(path, self.COLUMNS, findings) if path else ():
             with findings.at(where):
@@ -99,7 +115,8 @@ class SpeakerTable:
                 recording = _key(row.get("recording", ""))
                 who = _key(row.get("tier") or row.get("speaker", ""))
                 self._rows.setdefault((recording, who), []).append((where, row))
-                if recording and who and "tier" not in row:
+                self.unused[where] = " ".join(row[name] for name in _KEYS if name in row)
+                if recording and who and "tier" not in row and not interviews(row):
                     self._speakers_in.setdefault(recording, []).append(who)
 
     def row_for(self, recordings: Iterable[str], names: Iterable[str] = ()) -> Row:
@@ -113,8 +130,8 @@ class SpeakerTable:
         person = self._agreed([("", _key((general | own).get("speaker", "")))])
         row: Row = {}
         for layer in (self._agreed(product(recordings, [""])), person, general, own):
-            if layer.keys() & {"lat", "place"}:
-                row = {name: row[name] for name in row.keys() - {"lat", "lon", "place", "region"}}
+            if layer.keys() & {"lat", "place", "code"}:
+                row = {name: row[name] for name in row.keys() - {"place", "code", *_LOCATION}}
             row |= layer
         return row
 
@@ -126,6 +143,7 @@ class SpeakerTable:
     def _agreed(self, keys: Iterable[tuple[str, str]]) -> Row:
         merged: dict[str, tuple[str, str]] = {}
         for where, row in (entry for key in keys if any(key) for entry in self._rows.get(key, ())):
+            self.unused.pop(where, None)
             for name, value in row.items():
                 first, first_where = merged.setdefault(name, (value, where))
                 if _key(first) != _key(value) and name not in ("recording", "tier"):
@@ -142,7 +160,7 @@ def _place_header_lacks(found: Collection[str]) -> str:
 
 
 class PlaceTable:
-    """Coordinates and regions, by any of a row's names and codes."""
+    """Coordinates and regions, by a place's name or code, or by a recording or speaker."""
 
     COLUMNS = Columns(
         _LOCATION
@@ -157,37 +175,51 @@ class PlaceTable:
 
     def __init__(self, path: Path | None, findings: Findings) -> None:
         self.path = path
-        self._rows: dict[str, list[tuple[str, Row]]] = {}
+        self.guessed: dict[str, str] = {}  # recordings that were placed by their name
+        self._rows: dict[tuple[str, str], Rows] = {}
         # A gazetteer may have gaps, so a row is checked only once it is used.
         for where, row in read_rows(path, self.COLUMNS, findings) if path else ():
-            names = [row[column] for column in row.keys() - _LOCATION.keys()]
-            stems = [Path(row["recording"]).stem] if "recording" in row else []
-            for key in set(map(_key, names + stems)):
+            keys = {(column, _key(row[column])) for column in row.keys() - _LOCATION.keys()}
+            for key in keys | {("recording", _key(Path(row.get("recording", "")).stem))}:
                 self._rows.setdefault(key, []).append((where, row))
 
     def locate(self, turns: Sequence[Utterance], findings: Findings) -> None:
         """Fill in missing places and regions. A turn that stays without a place is faulty."""
         open_turns = (t for t in turns if not t.place or (self.path and t.region == NO_REGION))
-        for group in group_by(
-            open_turns, lambda t: (t.place, t.place_name, t.recording, t.speaker)
-        ).values():
+        alike = group_by(open_turns, lambda t: (t.place, t.place_name, t.recording, t.speaker))
+        for group in alike.values():
             with findings.on(*group):
                 if not (group[0].place is None and findings.is_faulty(group[0])):
                     self._locate(group)
 
+    def _under(self, name: str, *columns: str) -> Rows:
+        return next(filter(None, (self._rows.get((c, _key(name))) for c in columns if name)), [])
+
+    def _rows_for(self, turn: Utterance) -> Rows:
+        if name := turn.place_name:
+            rows = self._under(name, "code", "place")
+            if not rows and (both := _NAME_AND_CODE.fullmatch(name)):
+                # Under another code, a row is about another village of that name.
+                by_name = [
+                    entry for entry in self._under(both[1], "place") if "code" not in entry[1]
+                ]
+                return self._under(both[2], "code") or by_name
+            return rows
+        if turn.place:
+            return []
+        if rows := self._under(turn.speaker, "speaker") or self._under(turn.recording, "recording"):
+            return rows
+        # K311a_1 and Bergen_op_Zoom2 are named after their places. The longest start counts.
+        ends = [end.start() for end in re.finditer(r"[\W_]|(?<=\D\D)\d+$|$", turn.recording)]
+        for start in (turn.recording[:end] for end in reversed(ends)):
+            if not start.isdigit() and (rows := self._under(start, "code", "place")):
+                self.guessed[turn.recording] = start
+                return rows
+        return []
+
     def _locate(self, turns: Sequence[Utterance]) -> None:
-        first = turns[0]
-        # K311a_1 and Gent-2 are named after their places.
-        stem = re.sub(r"[\W_]+\d*$|(?<=\D\D)\d+$", "", first.recording)
-        guesses = [first.speaker, first.recording, stem, re.split("[_ ]", first.recording)[0]]
-        names = _names_in(first.place_name) if first.place_name else guesses
-        name = next((name for name in names if _key(name) in self._rows), None)
-        if name is None or (first.place and not first.place_name):
-            if not first.place:
-                raise InputError(self._how_to_place(first))
-            return
-        places = {}
-        for where, row in self._rows[_key(name)]:
+        first, places = turns[0], {}
+        for where, row in self._rows_for(first):
             try:
                 places[parse_place(row.get("lat", ""), row.get("lon", ""))] = where, row
             except InputError as error:
@@ -197,12 +229,13 @@ class PlaceTable:
             [(place, (_, row))] = places.items()
             for turn in turns:
                 turn.place = turn.place or place
-                turn.place_name = _name(row.get("place", turn.place_name))
+                turn.place_name = _place_name(row) if "place" in row else turn.place_name
                 if turn.region == NO_REGION:
                     turn.region = _name(row.get("region", NO_REGION))
         elif not first.place:
             lines = " and ".join(where for where, _ in places.values())
-            raise InputError(f"{name!r} is in two places, at {lines}; use a code, or rename one")
+            ambiguous = f"the name fits two places, at {lines}; use a code, or rename one"
+            raise InputError(ambiguous if places else self._how_to_place(first))
 
     def _how_to_place(self, turn: Utterance) -> str:
         if not turn.place_name:
@@ -212,9 +245,3 @@ class PlaceTable:
             )
         mend = f"add it to {self.path}" if self.path else "give a table of them with --places"
         return f"the place {turn.place_name!r} has no coordinates; {mend}"
-
-
-def _names_in(place_name: str) -> list[str]:
-    """`Zittaart (K311a)` is looked up whole, then by its code, then by its name."""
-    both = re.fullmatch(r"(.+) \(([A-Z]\d{3}\w?)\)", place_name)
-    return [place_name, both[2], both[1]] if both else [place_name]

@@ -7,6 +7,7 @@ import zipfile
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from itertools import chain, islice
 from pathlib import Path
+from statistics import median_low
 from typing import NamedTuple
 
 from espnet_geo.data.readers.workbook import MAX_TABLE_BYTES, Cells, read_workbook
@@ -14,11 +15,13 @@ from espnet_geo.data.text import clean_text
 from espnet_geo.errors import InputError, Problems
 from espnet_geo.files import read_saved_text
 
-SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".ods")
+SUFFIXES = (".csv", ".tsv", ".xlsx", ".ods")
 MAX_TITLE_ROWS = 20
 _DELIMITERS = "\t;,|"
 _EXCEL_ERRORS = frozenset(("#N/A", "#NAME?", "#REF!", "#VALUE!", "#DIV/0!", "#NUM!", "#NULL!"))
 _UNIT = re.compile(r"\((s|sec|seconds|deg|degrees|°|wgs ?84)\)$")
+
+SUSPECT = "?"
 
 Row = dict[str, str]
 
@@ -28,6 +31,7 @@ class Columns(NamedTuple):
 
     aliases: Mapping[str, Collection[str]]  # the other headings of each, best first
     lacking: Callable[[Collection[str]], str]  # what a header still needs; empty if nothing
+    suspect: str = "(?!)"  # a heading like this that is not known is given as the column SUSPECT
 
     def found_in(self, cells: Sequence[str]) -> dict[str, list[int]]:
         headings = [re.sub(r"[\W_]", "", _UNIT.sub("", clean_text(c).lower())) for c in cells]
@@ -35,7 +39,9 @@ class Columns(NamedTuple):
         for name, aliases in self.aliases.items():
             if best := next((alias for alias in (name, *aliases) if alias in headings), None):
                 found[name] = [index for index, heading in enumerate(headings) if heading == best]
-        return found
+        known = {index for indices in found.values() for index in indices}
+        odd = [i for i, h in enumerate(headings) if i not in known and re.search(self.suspect, h)]
+        return found | ({SUSPECT: odd[:1]} if odd else {})
 
     def fit(self, cells: Sequence[str]) -> tuple[bool, int]:
         found = self.found_in(cells)
@@ -54,6 +60,7 @@ def read_rows(path: Path, columns: Columns, problems: Problems) -> Iterator[tupl
     if twice := [name for name, indices in found.items() if len(indices) > 1]:
         raise InputError(f"{path}:{header_line}: two columns are called {twice[0]}; keep one")
     width = max(index for index, cell in enumerate(header) if cell.strip()) + 1
+    usual = median_low([len(cells) for line, cells in top if line > header_line] or [0])
     for line, cells in chain(top, rows):
         if line <= header_line or cells == header:
             continue
@@ -64,7 +71,10 @@ def read_rows(path: Path, columns: Columns, problems: Problems) -> Iterator[tupl
         }
         with problems.at(f"{path}:{line}"):
             # In a workbook no cell can have slipped, so one past the header is a remark.
-            if not is_workbook and any(map(str.strip, cells[width:])):
+            slipped = any(map(str.strip, cells[width:])) or (
+                len(cells) > max(len(header), usual) and cells[width - 1].strip()
+            )
+            if slipped and not is_workbook:
                 raise InputError("more cells than columns; quote a cell that holds the separator")
             if broken := _EXCEL_ERRORS.intersection(row.values()):
                 raise InputError(f"a cell holds the spreadsheet error {min(broken)}; type it again")
@@ -79,9 +89,13 @@ def _best_sheet(path: Path, columns: Columns) -> Cells:
         title: max((columns.fit(cells) for _, cells in top), default=(False, 0))
         for title, top in tops.items()
     }
-    if len(fitting := [title for title, (whole, _) in fits.items() if whole]) > 1:
-        raise InputError(f"{path}: the sheets {' and '.join(fitting)} both fit; keep one")
     best = max(fits, key=fits.__getitem__)
+    # A sheet that misses by one heading is more likely misspelt than about something else.
+    rivals = [
+        t for t, (whole, count) in fits.items() if whole or count >= max(4, fits[best][1] - 1)
+    ]
+    if len(rivals) > 1:
+        raise InputError(f"{path}: the sheets {' and '.join(rivals)} look alike; keep one")
     return chain(tops[best], sheets[best])
 
 

@@ -15,14 +15,14 @@ _STRING = r'"[^"]*(?:""[^"]*)*"'
 # praatio takes a file that was cut short for a whole one, so the declared sizes are checked.
 _TIER_COUNT = re.compile(r"<exists>\D*(\d+)")
 _ENTRY_COUNT = re.compile(rf'"(?:Interval|Text)Tier"[^"]*{_STRING}\s*\n(?:.+\n\s*){{2}}\D*(\d+)')
-# Praat writes small times with an exponent, which praatio's long format cannot take.
-_EXPONENT = re.compile(r"(?m)^(\s*(?:xmin|xmax|number) ?= ?)(\S+e[-+]\d+)")
+# In the long format, praatio cannot take an exponent, and drops a minus sign.
+_EXPONENT = re.compile(r"(?m)^(\s*(?:xmin|xmax|number) ?= ?)(\S+e[-+]\d+|-[\d.]+)")
 
 
 def read_textgrid(path: Path) -> Transcript:
     text = read_saved_text(path, MAX_TRANSCRIPT_BYTES).strip() + "\n"
     try:
-        plain = _EXPONENT.sub(lambda time: f"{time[1]}{float(time[2]):.9f}", text)
+        plain = _EXPONENT.sub(lambda time: f"{time[1]}{max(0, float(time[2])):.9f}", text)
         grid = parseTextgridStr(re.sub(r"(?m)^(\s*)time ?=", r"\1number =", plain), True)["tiers"]
         declared = [int(count) for count in _TIER_COUNT.findall(text) + _ENTRY_COUNT.findall(text)]
         if declared != [len(grid), *(len(tier["entries"]) for tier in grid)]:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
@@ -12,7 +12,12 @@ from espnet_geo.data.options import CorpusOptions
 from espnet_geo.data.readers.elan import read_elan
 from espnet_geo.data.readers.folia import is_folia, read_folia
 from espnet_geo.data.readers.media import AudioFinder, Link, files_under
-from espnet_geo.data.readers.metadata import SpeakerTable, describe, named_as_interviewer
+from espnet_geo.data.readers.metadata import (
+    SpeakerTable,
+    describe,
+    interviews,
+    named_as_interviewer,
+)
 from espnet_geo.data.readers.sheets import Row
 from espnet_geo.data.readers.textgrid import read_textgrid
 from espnet_geo.data.readers.tiers import Tier, Transcript
@@ -24,9 +29,12 @@ from espnet_geo.parallel import attempt_all
 FORMATS = {".xml": "FoLiA", ".eaf": "ELAN", ".textgrid": "TextGrid"}
 # Labels that mean another person in each file.
 _SLOT_LABEL = re.compile(
-    r"((speaker|spreker|spk|sp|s|informant|participant|tier)\W?_?\w?\d?|\w|default|speech|words?"
-    r"|text|tx|transcript(ion)?|utterances?|phrases?|sentences?|ort\w*|unknown)",
+    r"(speaker|spreker|spk|informant|tier)[\W_]?[a-z\d]?|[a-z]?|default|speech|words?|text|tx"
+    r"|transcript(ion)?|utterances?|phrases?|sentences?|ort|orthography|unknown",
     re.IGNORECASE,
+)
+_NOT_SPEECH = re.compile(
+    r"(ref|ft|notes?|gloss)\b|comment|opmerking|translat|vertaling", re.IGNORECASE
 )
 
 
@@ -54,7 +62,7 @@ def read_transcript(path: Path, layer: str | None = None) -> list[Transcript]:
     return [read_textgrid(path)]
 
 
-def matches(names: Sequence[str], patterns: Sequence[str] | None) -> list[str]:
+def matches(names: Collection[str], patterns: Sequence[str] | None) -> list[str]:
     """The patterns that fit one of the names, as they stand or with wildcards."""
     keys = [clean_text(name).casefold() for name in names if name]
     return [
@@ -62,6 +70,12 @@ def matches(names: Sequence[str], patterns: Sequence[str] | None) -> list[str]:
         for pattern in patterns or ()
         if any((p := clean_text(pattern).casefold()) == key or fnmatchcase(key, p) for key in keys)
     ]
+
+
+def refuse_idle(flag: str, patterns: Sequence[str] | None, names: Collection[str]) -> None:
+    if idle := [pattern for pattern in patterns or () if names and not matches(names, [pattern])]:
+        some = ", ".join(sorted(filter(None, names))[:20])
+        raise InputError(f"{flag} {idle[0]!r} matches nothing; the corpus has {some}")
 
 
 def _label(tier: Tier) -> str:
@@ -81,6 +95,7 @@ class TranscriptReader:
         self._options, self._speakers, self._findings = options, speakers, findings
         self._finder = AudioFinder(options.audio_dir or (source if source.is_dir() else None))
         self._paired: dict[Path, Path] = {}
+        self._slots: set[str] = set()
         self.layers: set[str] = set()
         self.tiers: set[str] = set()
 
@@ -93,33 +108,28 @@ class TranscriptReader:
                 self._findings.unreadable(result)
             else:
                 transcripts += result
-        self._refuse_idle_patterns(transcripts)
-        files_with = Counter(label for t in transcripts for label in {*map(_label, t.tiers)})
-        # No informant is in most recordings of a survey, so such a label is a slot as well.
-        slots = {
-            label
-            for label, count in files_with.items()
-            if not label or _SLOT_LABEL.fullmatch(label) or count > max(2, len(transcripts) / 2)
+        tiers = [tier for transcript in transcripts for tier in transcript.tiers]
+        refuse_idle("--tiers", self._options.tiers, {n for t in tiers for n in (t.name, t.kind)})
+        refuse_idle(
+            "--interviewers", self._options.interviewers, {n for t in tiers for n in _names(t)}
+        )
+        # No informant is in nearly all recordings of a survey, so such a tier name is a slot too.
+        files_with = Counter(tier.name for tier in tiers if not tier.participant)
+        usual = {name for name, n in files_with.items() if n >= max(3, 0.8 * len(transcripts))}
+        self._slots = {
+            _label(t) for t in tiers if t.name in usual or _SLOT_LABEL.fullmatch(_label(t))
         }
         turns: list[Utterance] = []
         for transcript in transcripts:
             with self._findings.at(transcript.path):
-                turns += self._turns(transcript, slots)
+                turns += self._turns(transcript)
         return turns
 
-    def _refuse_idle_patterns(self, transcripts: Sequence[Transcript]) -> None:
-        names = sorted({n for t in transcripts for tier in t.tiers for n in (tier.name, tier.kind)})
-        for pattern in self._options.tiers or ():
-            if transcripts and not matches(names, [pattern]):
-                raise InputError(f"--tiers {pattern!r} matches no tier; {_listing(transcripts[0])}")
-
     def _is_interviewer(self, tier: Tier, row: Row) -> bool:
-        said = Utterance("", "", None, interviewer=tier.interviewer)
-        describe([said], row)
         if matches(_names(tier), self._options.interviewers):
             return True
-        by_name = any(map(named_as_interviewer, _names(tier)))
-        return by_name if said.interviewer is None else said.interviewer
+        said = (interviews(row), tier.interviewer, any(map(named_as_interviewer, _names(tier))))
+        return next(answer for answer in said if answer is not None)
 
     def _choose(self, transcript: Transcript, keys: list[str]) -> list[tuple[Tier, Row]]:
         filled = [tier for tier in transcript.tiers if tier.turns or tier.faults]
@@ -134,18 +144,26 @@ class TranscriptReader:
         else:
             named = [tier for tier in spoken if "tier" in rows[id(tier)]]
             listed = [tier for tier in spoken if "speaker" in rows[id(tier)]]
-            evident = len(spoken) < 2 or transcript.layer or all(t.participant for t in spoken)
+            evident = transcript.layer or (
+                (len(spoken) < 2 or all(tier.participant for tier in spoken))
+                and not any(_NOT_SPEECH.match(tier.name.partition("@")[0]) for tier in spoken)
+            )
             if not (evident or named or listed):
                 raise InputError(f"{_listing(transcript)}; choose with --tiers")
             chosen = spoken if evident and not named else named or listed
             chosen += [tier for tier in filled if tier.interviewer]
         speaking = [tier for tier in chosen if not tier.interviewer]
-        for label, own in group_by(speaking, _label).items():
+        used = chosen if self._options.keep_interviewers else speaking
+        for label, own in group_by(used, _label).items():
             if len(own) > 1 and not transcript.layer:
                 raise InputError(
                     f"{_listing(transcript)}; choose one for {label or 'each speaker'} with --tiers"
                 )
-        if len(speaking) == 1 and "speaker" not in rows[id(speaking[0])]:
+        if (
+            len(speaking) == 1
+            and "speaker" not in rows[id(speaking[0])]
+            and (not speaking[0].participant or _label(speaking[0]) in self._slots)
+        ):
             rows[id(speaking[0])] = self._speakers.row_for(keys, self._speakers.sole_speaker(keys))
         for tier in (tier for tier in filled if id(tier) not in map(id, chosen)):
             reason = "interviewer" if tier.interviewer else "tier not chosen"
@@ -164,7 +182,7 @@ class TranscriptReader:
             raise InputError(f"{other} also transcribes {audio}; choose files with --include")
         return audio, offset
 
-    def _turns(self, transcript: Transcript, slots: set[str]) -> Iterator[Utterance]:
+    def _turns(self, transcript: Transcript) -> Iterator[Utterance]:
         relative = transcript.path.relative_to(self._root)
         keys = [str(relative), str(relative.with_suffix("")), relative.name, transcript.recording]
         audio, offset = None, 0.0
@@ -182,7 +200,7 @@ class TranscriptReader:
                     self._findings.unreadable(fault)
             label = _label(tier)
             own_name = keys[1].removesuffix(".folia").replace("/", "_") + f"_{label}".rstrip("_")
-            speaker = clean_text(row.get("speaker", own_name if label in slots else label))
+            speaker = clean_text(row.get("speaker", own_name if label in self._slots else label))
             turns = [
                 Utterance(
                     id="",

@@ -18,6 +18,7 @@ MAX_TABLE_BYTES = 1_000_000_000
 MAX_SHEET_CELLS = 50_000_000
 _CORNER = re.compile(rb'dimension ref="\w+:([A-Z]{1,3})(\d+)"')
 _ERROR_CELL = re.compile(rb'<c r="([A-Z]{1,3})(\d+)"[^>]* t="e".{,999}?<v>(#[^<]+)')
+_UNCALCULATED_CELL = re.compile(rb'<c r="([A-Z]{1,3})(\d+)"(?: s="\d+")?><f>[^<]*</f><v ?/?>(?=<)')
 
 # Rows that have content, with their numbers.
 Cells = Iterator[tuple[int, Sequence[str]]]
@@ -32,8 +33,8 @@ def read_workbook(path: Path) -> dict[str, Cells]:
             book = CalamineWorkbook.from_filelike(file)
         merged = path.suffix.lower() != ".ods"
         return {
-            title: _cells(book.get_sheet_by_name(title, load_merged_cells=merged), errors)
-            for title in book.sheet_names
+            title: _cells(book.get_sheet_by_name(title, load_merged_cells=merged), errors[number])
+            for number, title in enumerate(book.sheet_names, 1)
         }
     except (CalamineError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(f"{path}: cannot be read as a workbook: {first_line(error)}") from error
@@ -43,12 +44,13 @@ def _column(letters: bytes) -> int:
     return sum((letter - 64) * int(26**n) for n, letter in enumerate(letters[::-1])) - 1
 
 
-def _inspect(path: Path) -> Errors:
-    """Refuse what would swell, and find cells such as #N/A, which calamine gives as empty."""
-    errors: Errors = defaultdict(dict)
+def _inspect(path: Path) -> dict[int, Errors]:
+    """Refuse what would swell. Find each sheet's error cells, which calamine leaves empty."""
+    errors: dict[int, Errors] = defaultdict(lambda: defaultdict(dict))
     with zipfile.ZipFile(path) as archive:
         refuse_large(path, sum(part.file_size for part in archive.infolist()), MAX_TABLE_BYTES)
-        for xml in (archive.read(name) for name in archive.namelist() if name.endswith(".xml")):
+        for name in (name for name in archive.namelist() if name.endswith(".xml")):
+            xml, sheet = archive.read(name), errors[int(re.sub(r"\D", "", name) or 0)]
             if b"<!ENTITY" in xml:
                 raise InputError(f"{path}: {NO_ENTITIES}")
             # A sheet is read as a full rectangle, which one stray cell can make huge.
@@ -57,7 +59,9 @@ def _inspect(path: Path) -> Errors:
                 last = (corner[1] + corner[2]).decode()
                 raise InputError(f"{path}: a sheet reaches to {last}; delete the stray cells")
             for letters, row, error in _ERROR_CELL.findall(xml) if b' t="e"' in xml else ():
-                errors[int(row)][_column(letters)] = error.decode()
+                sheet[int(row)][_column(letters)] = error.decode()
+            for letters, row in _UNCALCULATED_CELL.findall(xml) if b"<f>" in xml else ():
+                sheet[int(row)][_column(letters)] = "#VALUE!"
     return errors
 
 
