@@ -20,6 +20,7 @@ import numpy as np
 import soundfile
 import torch
 from espnet2.bin.asr_inference import Speech2Text
+from espnet_geo.scoring.table import Cell, ResultTable
 
 import espnet_geo
 from espnet_geo.backbones.espnet import Backbone
@@ -29,10 +30,10 @@ from espnet_geo.data.kaldi import write_table
 from espnet_geo.decoding.recognizer import Transcript
 from espnet_geo.geo.bounds import Bounds
 from espnet_geo.nn.adapters import Adapters, AdapterSettings
-from espnet_geo.nn.head import CoordinateHead, HeadSettings
+from espnet_geo.nn.heads.base import HeadSettings
+from espnet_geo.nn.heads.regression import CoordinateHead
 from espnet_geo.nn.weights import count_parameters
 from espnet_geo.recipe.config import load_config
-from espnet_geo.scoring.table import Cell, ResultTable
 
 TOKENS_PER_SECOND = 4
 
@@ -50,7 +51,7 @@ def write_models(folder: Path) -> Bundle:
     )
     counts = [count_parameters(part) / 1e6 for part in (backbone.model, adapters, head)]
     print("Parameters: backbone {:.1f}M, adapters {:.1f}M, head {:.2f}M".format(*counts))
-    bundle = Bundle(backbone, adapters, head, Bounds(51.0, 4.0, 0.4, 1.6))
+    bundle = Bundle(backbone, adapters, {"crh": head}, Bounds(51.0, 4.0, 0.4, 1.6))
     bundle.save(folder / "ours")
     bundle.export(folder / "stock", place=None)
     return bundle

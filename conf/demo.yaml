@@ -60,5 +60,8 @@ adapter_training:
 adapters: {rank: 16}
 
 head: {max_epoch: 100, batch_size: 16, lr: 0.02, warmup_steps: 100}
+distribution_head: {lr: 0.01, warmup_steps: 400}
+
+studies: {word_utterances: 100}
 
 decoding: {beam_size: 10, ctc_weight: 0.7}

@@ -10,3 +10,4 @@ adapter_training:
   optim_conf: {lr: 0.003}
   scheduler_conf: {max_steps: 200}
 head: {lr: 0.005, warmup_steps: 30}
+distribution_head: {lr: 0.005, warmup_steps: 30}

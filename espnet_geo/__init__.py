@@ -13,11 +13,15 @@ __all__ = ["InputError", "load"]
 
 
 def load(
-    model: str | os.PathLike[str], device: str = "cpu", dtype: str = "float32", **search: Any
+    model: str | os.PathLike[str],
+    device: str = "cpu",
+    dtype: str = "float32",
+    head: str | None = None,
+    **search: Any,
 ) -> "Recognizer":
     """Load a bundle or a stock ESPnet model's folder. `search` takes `beam_size` and the like."""
     # torch takes seconds to import, and most commands do without it.
     from espnet_geo.bundle import Bundle
     from espnet_geo.decoding.recognizer import Recognizer
 
-    return Recognizer(Bundle.load(Path(model)).to(device, dtype), **search)
+    return Recognizer(Bundle.load(Path(model)).to(device, dtype), head, **search)

@@ -1,4 +1,4 @@
-"""A model with all that it needs: backbone, adapters, head and map."""
+"""A model with all that it needs: backbone, adapters, heads and map."""
 
 import json
 from collections.abc import Sequence
@@ -16,20 +16,32 @@ from espnet_geo.geo.bounds import Bounds
 from espnet_geo.geo.places import Place
 from espnet_geo.nn.adapters import Adapters, AdapterSettings
 from espnet_geo.nn.device import dtype_named
-from espnet_geo.nn.head import CoordinateHead, HeadSettings
+from espnet_geo.nn.heads.base import Head, HeadSettings
+from espnet_geo.nn.heads.distribution import DistributionHead
+from espnet_geo.nn.heads.regression import CoordinateHead
 from espnet_geo.nn.weights import load_strictly, read_weights, write_weights
 
 FORMAT = 1
 INDEX = "bundle.json"
-PART_FILES = {"adapters": "adapters.safetensors", "head": "head.safetensors"}
+# A part's kind names its file. The values are the names that users choose a head by.
+HEAD_KINDS = {"head": "crh", "early_head": "early", "distribution_head": "distribution"}
+PART_FILES = {kind: f"{kind}.safetensors" for kind in ("adapters", *HEAD_KINDS)}
 
-Part = Adapters | CoordinateHead
+Part = Adapters | Head
+
+
+def _kind_of(part: Part) -> str:
+    if isinstance(part, Adapters):
+        return "adapters"
+    if isinstance(part, DistributionHead):
+        return "distribution_head"
+    return "early_head" if part.settings.block else "head"
 
 
 def save_part(path: Path, part: Part, backbone: Backbone, bounds: Bounds) -> None:
     """Adapters or a head, with the backbone and the map that they were trained for."""
     facts = {
-        "kind": "adapters" if isinstance(part, Adapters) else "head",
+        "kind": _kind_of(part),
         "settings": asdict(part.settings),
         "backbone": backbone.fingerprint,
         "bounds": asdict(bounds),
@@ -41,7 +53,7 @@ def save_part(path: Path, part: Part, backbone: Backbone, bounds: Bounds) -> Non
 class Bundle:
     backbone: Backbone
     adapters: Adapters | None = None
-    head: CoordinateHead | None = None
+    heads: dict[str, Head] = field(default_factory=dict)
     bounds: Bounds | None = None
     search: dict[str, Any] = field(default_factory=dict)  # the settings it was evaluated with
     note: str = ""
@@ -95,7 +107,9 @@ class Bundle:
                     self.backbone.model, AdapterSettings(**facts["settings"])
                 )
             else:
-                part = self.head = CoordinateHead(
+                name = HEAD_KINDS[facts["kind"]]
+                build = DistributionHead if name == "distribution" else CoordinateHead
+                part = self.heads[name] = build(
                     self.backbone.width, HeadSettings(**facts["settings"])
                 )
         except (KeyError, TypeError) as error:
@@ -109,7 +123,8 @@ class Bundle:
 
     def save(self, folder: Path) -> None:
         self.backbone.save(folder / "model.safetensors")
-        parts = {name: part for name in PART_FILES if (part := getattr(self, name)) is not None}
+        present: list[Part | None] = [self.adapters, *self.heads.values()]
+        parts = {_kind_of(part): part for part in present if part is not None}
         for name, part in parts.items():
             assert self.bounds
             save_part(folder / PART_FILES[name], part, self.backbone, self.bounds)
@@ -132,10 +147,10 @@ class Bundle:
         self.backbone.save(folder / "model.pth", state)
 
     def to(self, device: str, dtype: str = "float32") -> Self:
-        """Gates and the head stay in float32."""
+        """Gates and the heads stay in float32."""
         self.backbone.to(device, dtype_named(dtype))
-        if self.head:
-            self.head.to(device)
+        for head in self.heads.values():
+            head.to(device)
         if self.adapters:
             for _, factors in self.adapters.to(device).factors():
                 for weight in (factors.down, factors.up):

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Builds .venv from requirements.lock and installs espeak-ng. Does nothing when both are in place.
+# Builds .venv from requirements.lock, and installs espeak-ng and any Debian package that is named.
+# Does nothing when all are in place.
 set -euo pipefail
 root=$(cd -P "$(dirname "${BASH_SOURCE[0]}")" && cd .. && pwd)
 venv=$root/.venv
@@ -39,11 +40,11 @@ build_venv() {
     "$uv" pip install --quiet --python "$venv" --no-deps --no-build-isolation --editable "$root"
 }
 
-install_espeak() {
+apt_install() {
     local as_root=(env)
     [ "$(id -u)" = 0 ] || as_root=(sudo -n env)
     "${as_root[@]}" apt-get update -qq &&
-        "${as_root[@]}" DEBIAN_FRONTEND=noninteractive apt-get install -y -qq espeak-ng
+        "${as_root[@]}" DEBIAN_FRONTEND=noninteractive apt-get install -y -qq "$1"
 }
 
 # A moved checkout needs its scripts rewritten, so its path is part of the stamp.
@@ -53,6 +54,8 @@ if [ ! -x "$venv/bin/python" ] || [ "$(cat "$venv/.stamp" 2>/dev/null)" != "$sta
     echo "$stamp" >"$venv/.stamp"
 fi
 
-# A run with its own corpus and backbone does without it, so this is not fatal.
-command -v espeak-ng >/dev/null || install_espeak >/dev/null 2>&1 ||
-    echo "The demo and the tests need espeak-ng; run: sudo apt-get install espeak-ng" >&2
+# A run with its own corpus and backbone does without them, so this is not fatal.
+for program in espeak-ng "$@"; do
+    command -v "$program" >/dev/null || apt_install "$program" >/dev/null 2>&1 ||
+        echo "The demo or the tests use $program; run: sudo apt-get install $program" >&2
+done

@@ -13,7 +13,9 @@ from espnet_geo.data.corpus import import_corpus
 from espnet_geo.data.options import CorpusOptions
 from espnet_geo.geo.bounds import Bounds
 from espnet_geo.nn.adapters import Adapters, AdapterSettings
-from espnet_geo.nn.head import CoordinateHead, HeadSettings
+from espnet_geo.nn.heads.base import HeadSettings
+from espnet_geo.nn.heads.distribution import SETTINGS, DistributionHead
+from espnet_geo.nn.heads.regression import CoordinateHead
 
 ROOT = Path(__file__).parents[1]
 TINY = ROOT / "tests" / "tiny.yaml"
@@ -105,8 +107,11 @@ def random_adapters(backbone, rule="gloria", targets=TARGETS):
 
 def random_bundle(seed=0):
     backbone = random_backbone(seed)
-    head = CoordinateHead(backbone.width, HeadSettings())
-    return Bundle(backbone, random_adapters(backbone), head, FLANDERS)
+    heads = {"crh": CoordinateHead(backbone.width, HeadSettings())}
+    adapters = random_adapters(backbone)
+    heads["early"] = CoordinateHead(backbone.width, HeadSettings(block=1))
+    heads["distribution"] = DistributionHead(backbone.width, SETTINGS).eval()
+    return Bundle(backbone, adapters, heads, FLANDERS)
 
 
 def stock(folder, **search):

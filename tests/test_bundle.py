@@ -37,7 +37,9 @@ def test_adapters_of_another_backbone_are_refused_naming_both(bundle, bundle_dir
 
 
 def test_a_head_of_another_map_is_refused_naming_both(bundle, bundle_dir):
-    save_part(bundle_dir / "head.safetensors", bundle.head, bundle.backbone, Bounds(52.5, 5, 1, 1))
+    save_part(
+        bundle_dir / "head.safetensors", bundle.heads["crh"], bundle.backbone, Bounds(52.5, 5, 1, 1)
+    )
     with pytest.raises(InputError, match=r"head\.safetensors.*latitude 52\.5.*latitude 51\.0"):
         Bundle.load(bundle_dir)
 

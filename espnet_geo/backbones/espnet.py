@@ -10,6 +10,7 @@ import humanfriendly
 import numpy as np
 import torch
 import yaml
+from espnet2.legacy.nets.pytorch_backend.transformer.repeat import MultiSequential
 from espnet2.legacy.nets.pytorch_backend.transformer.subsampling import check_short_utt
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
@@ -35,6 +36,11 @@ _HEAR_PADDING = (
     "Conv1dLinear",
     "FastSelfAttention",
 )
+
+
+def padded(utterances: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+    lengths = torch.tensor([len(frames) for frames in utterances], device=utterances[0].device)
+    return pad_sequence(list(utterances), batch_first=True), lengths
 
 
 class Backbone:
@@ -102,6 +108,10 @@ class Backbone:
         return int(self.model.encoder.output_size())
 
     @property
+    def blocks(self) -> int:
+        return len(self.model.encoder.encoders)
+
+    @property
     def device(self) -> torch.device:
         return torch.device(next(self.model.encoder.parameters()).device)
 
@@ -162,15 +172,18 @@ class Backbone:
             type(module).__name__ in _HEAR_PADDING for module in self.model.encoder.modules()
         )
 
-    def encode(self, model: Any, frames: Sequence[Tensor]) -> list[Tensor]:
-        """Subsampled frames to the encoder's output, each (frames, width)."""
-        encoder = speed_up(view(model.encoder, {"embed": self.model.encoder.embed.pos_enc}))
-        lengths = [len(utterance) for utterance in frames]
-        padded = pad_sequence(list(frames), batch_first=True)
-        encoded, _, _ = encoder(padded, torch.tensor(lengths), ctc=self.model.ctc)
+    def encode(
+        self, model: Any, frames: Sequence[Tensor], block: int | None = None
+    ) -> list[Tensor]:
+        """Subsampled frames to the encoder's output, each (frames, width). Stops after `block`."""
+        shortened = {"embed": self.model.encoder.embed.pos_enc}
+        if block:
+            shortened["encoders"] = MultiSequential(*list(model.encoder.encoders)[:block])
+        encoder, (rows, lengths) = speed_up(view(model.encoder, shortened)), padded(frames)
+        encoded, _, _ = encoder(rows, lengths.cpu(), ctc=self.model.ctc)
         if isinstance(encoded, tuple):  # the second item holds intermediate CTC outputs
             encoded = encoded[0]
-        return [row[:length] for row, length in zip(encoded, lengths, strict=True)]
+        return [row[:length] for row, length in zip(encoded, map(len, frames), strict=True)]
 
     def decoder(self, model: Any, encoded: Tensor, lengths: Tensor) -> CachedDecoder:
         return CachedDecoder(speed_up(view(model.decoder)), encoded, lengths)

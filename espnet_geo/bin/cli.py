@@ -4,6 +4,7 @@ import argparse
 import json
 import os
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 from espnet_geo.bin.console import (
@@ -25,11 +26,11 @@ def _run(args: argparse.Namespace) -> None:
     from espnet_geo.recipe.experiment import Experiment
     from espnet_geo.recipe.runner import run_stages
 
-    config = load_config(args.config, args.seed)
-    sources = (args.corpus, args.standard_corpus, args.backbone)
+    config = load_config(args.config, seed=args.seed, data_seed=args.data_seed)
+    sources = (args.corpus, args.standard_corpus, args.backbone, args.boundary)
     reading = given_corpus_options(args)
     experiment = Experiment(args.work_dir, args.name, config, reading, *sources, args.ngpu, args.nj)
-    run_stages(experiment, args.stage, args.stop_stage)
+    run_stages(experiment, args.stage, args.stop_stage, dict(args.hyp))
 
 
 def _prepare(args: argparse.Namespace) -> None:
@@ -45,19 +46,30 @@ def _decode(args: argparse.Namespace) -> None:
     from espnet_geo.data.kaldi import read_speech
     from espnet_geo.data.speech import check_audio
 
+    if (args.pool or args.head) and args.two_pass is False:
+        raise InputError("--pool and --head predict places; leave out `--two_pass false`")
     problems = Problems()
     utterances = read_speech(args.data_dir, problems)
     check_audio(utterances, problems)
     problems.raise_if_any()
 
     from espnet_geo import load
-    from espnet_geo.decoding.directory import decode_to_folder, speech_of
+    from espnet_geo.decoding.directory import (
+        decode_to_folder,
+        groups_for,
+        pooled_locations,
+        speech_of,
+    )
     from espnet_geo.nn.device import device_for
 
-    recognizer = load(args.model, device_for(args.ngpu), args.dtype, **given_search_options(args))
+    groups = groups_for(args.pool, args.data_dir, utterances) if args.pool else None
+    recognizer = load(
+        args.model, device_for(args.ngpu), args.dtype, args.head, **given_search_options(args)
+    )
     speech, ids = speech_of(utterances, recognizer.bundle), [u.id for u in utterances]
-    utt2coords = None if args.two_pass else args.data_dir / "utt2coords"
-    decode_to_folder(recognizer, speech, ids, utt2coords, args.output_dir)
+    utt2coords = None if args.two_pass or args.pool or args.head else args.data_dir / "utt2coords"
+    pooled = partial(pooled_locations, recognizer, utterances, groups) if groups else None
+    decode_to_folder(recognizer, speech, ids, utt2coords, args.output_dir, pooled)
 
 
 def _score(args: argparse.Namespace) -> None:
@@ -82,6 +94,19 @@ def _export(args: argparse.Namespace) -> None:
     print(f"A stock ESPnet model, config.yaml and model.pth, is in {args.output_dir}")
 
 
+def _compare(args: argparse.Namespace) -> None:
+    from espnet_geo.reports.compare import compare
+
+    print(compare(args.folders, args.output_dir), end="")
+
+
+def _named_file(text: str) -> tuple[str, Path]:
+    name, _, path = text.partition("=")
+    if not path:
+        raise argparse.ArgumentTypeError("give NAME=FILE")
+    return name, Path(path)
+
+
 def get_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="espnet-geo", description="Dialect speech recognition that needs no metadata."
@@ -97,7 +122,7 @@ def get_parser() -> argparse.ArgumentParser:
 
     run = command("run", _run, "run the numbered stages, from a corpus to a WER table and a model")
     run.add_argument("--stage", type=int, default=1, help="the first stage (default: 1)")
-    run.add_argument("--stop_stage", type=int, default=11, help="the last stage (default: 11)")
+    run.add_argument("--stop_stage", type=int, default=15, help="the last stage (default: 15)")
     run.add_argument("--name", default="demo", help="fills data/NAME and exp/NAME (default: demo)")
     run.add_argument("--config", default="demo", help="a YAML file, or demo (default), gtrp, paper")
     run.add_argument("--corpus", type=absolute_path, help="as for `prepare` (default: the demo)")
@@ -107,7 +132,21 @@ def get_parser() -> argparse.ArgumentParser:
     run.add_argument(
         "--standard_corpus", type=absolute_path, help="speech to train the backbone on"
     )
-    run.add_argument("--seed", type=int, help="overrides the configuration's seed")
+    run.add_argument("--seed", type=int, help="seeds the training (default: 0)")
+    run.add_argument(
+        "--data_seed", type=int, help="seeds the split and the demo corpus (default: 0)"
+    )
+    run.add_argument(
+        "--boundary", type=absolute_path, help="GeoJSON to keep moved places in, and to draw"
+    )
+    run.add_argument(
+        "--hyp",
+        type=_named_file,
+        action="append",
+        default=[],
+        metavar="NAME=FILE",
+        help="another system's hypotheses, to add to the tables",
+    )
     run.add_argument("--work_dir", type=absolute_path, default=".", help="holds data/ and exp/")
     run.add_argument("--ngpu", type=at_least(0), default=0, help="GPUs to train on (default: 0)")
     jobs = min(MAX_DEFAULT_JOBS, os.cpu_count() or 1)
@@ -133,6 +172,12 @@ def get_parser() -> argparse.ArgumentParser:
     )
     decode.add_argument("--data_dir", type=Path, required=True)
     decode.add_argument("--output_dir", type=Path, required=True)
+    decode.add_argument(
+        "--pool", choices=("speaker", "recording"), help="predict one place for each"
+    )
+    decode.add_argument(
+        "--head", choices=("crh", "early", "distribution"), help="what predicts (default: crh)"
+    )
     add_decoding_flags(decode)
 
     score = command("score", _score, "print the word error rate of a hypothesis file")
@@ -142,6 +187,10 @@ def get_parser() -> argparse.ArgumentParser:
         "--normaliser", choices=NORMALISERS, help="default: that of the reference's corpus"
     )
     score.add_argument("--json", action="store_true", help="print words, errors and wer as JSON")
+
+    compare = command("compare", _compare, "set runs on one test set side by side")
+    compare.add_argument("folders", type=absolute_path, nargs="+", metavar="exp/NAME")
+    compare.add_argument("--output_dir", type=Path, help="also write the tables here, with CSV")
 
     export = command("export", _export, "write a bundle as a stock ESPnet model")
     export.add_argument("--model", type=Path, required=True)

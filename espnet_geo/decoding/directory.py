@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -10,15 +10,16 @@ import numpy as np
 from espnet_geo.bundle import Bundle
 from espnet_geo.data import kaldi
 from espnet_geo.data.speech import model_inputs
+from espnet_geo.data.text import clean_text
 from espnet_geo.data.utterance import Utterance
+from espnet_geo.decoding.locator import Location
 from espnet_geo.decoding.recognizer import Recognizer, Transcript
 from espnet_geo.errors import InputError, Problems
-from espnet_geo.geo.places import Place
 from espnet_geo.progress import progress
 
 # Speech is read, sorted by length and decoded in windows of about half an hour.
 WINDOW_VALUES = 30_000_000
-_TABLES = ("token", "token_int", "score", "coords", "skipped", "text")
+_TABLES = ("token", "token_int", "score", "coords", "radius", "skipped", "text")
 
 log = logging.getLogger(__name__)
 Speech = Iterable[tuple[str, np.ndarray]]
@@ -29,24 +30,46 @@ def speech_of(utterances: Sequence[Utterance], bundle: Bundle) -> Speech:
     return ((utterance.id, samples) for utterance, samples in model_inputs(utterances, rate))
 
 
-def places_to_use(
-    bundle: Bundle, utt2coords: Path | None, ids: Iterable[str]
-) -> dict[str, Place] | None:
-    """The given places, if the model uses them. No file means two passes."""
-    if utt2coords is None and not bundle.head:
-        raise InputError(f"{bundle.backbone.origin}: has no coordinate head; leave out --two_pass")
-    if utt2coords is None or not bundle.needs_place:
+def given_locations(
+    bundle: Bundle, utt2coords: Path, ids: Iterable[str]
+) -> dict[str, Location] | None:
+    """The file's places, if the model uses any."""
+    if not bundle.needs_place:
         return None
     if not utt2coords.exists():
         raise InputError(f"{utt2coords}: is missing; add it, or predict places with --two_pass")
     assert bundle.bounds
-    table, problems, places = kaldi.Table(utt2coords), Problems(), {}
+    table, problems, locations = kaldi.Table(utt2coords), Problems(), {}
     for key in ids:
         with problems.at(f"{utt2coords}: {key}"):
-            places[key] = kaldi.place_in(table, key)
-            bundle.bounds.check(places[key])
+            locations[key] = Location(kaldi.place_in(table, key))
+            bundle.bounds.check(locations[key].place)
     problems.raise_if_any()
-    return places
+    return locations
+
+
+def groups_for(pool: str, folder: Path, utterances: Sequence[Utterance]) -> dict[str, str]:
+    """The `speaker` or the `recording` of each utterance."""
+    if pool == "recording":
+        return {utterance.id: utterance.session for utterance in utterances}
+    table, problems, speakers = kaldi.Table(folder / "utt2spk"), Problems(), {}
+    for utterance in utterances:
+        with problems.at(utterance.where):
+            if not (speaker := clean_text(table.value_for(utterance.id))):
+                raise InputError(f"has no speaker in {table.path}; add one")
+            speakers[utterance.id] = speaker
+    problems.raise_if_any()
+    return speakers
+
+
+def pooled_locations(
+    recognizer: Recognizer, utterances: Sequence[Utterance], groups: Mapping[str, str]
+) -> dict[str, Location]:
+    """The first pass, once for each group, whatever the order of the lines."""
+    ordered = sorted(utterances, key=lambda u: (u.recording, u.start, u.id))
+    speech = progress("locating", speech_of(ordered, recognizer.bundle), len(ordered))
+    found = recognizer.locator.pooled((groups[key], samples) for key, samples in speech)
+    return {key: found[group] for key, group in groups.items() if group in found}
 
 
 def _windows(speech: Speech) -> Iterator[dict[str, np.ndarray]]:
@@ -61,11 +84,11 @@ def _windows(speech: Speech) -> Iterator[dict[str, np.ndarray]]:
 
 
 def decode_speech(
-    recognizer: Recognizer, speech: Speech, places: Mapping[str, Place] | None
+    recognizer: Recognizer, speech: Speech, locations: Mapping[str, Location] | None
 ) -> Iterator[tuple[str, Transcript]]:
     for window in _windows(speech):
         keys = list(window)
-        given = None if places is None else [places[key] for key in keys]
+        given = None if locations is None else [locations.get(key) for key in keys]
         for index, transcript in recognizer.decode(list(window.values()), given):
             yield keys[index], transcript
 
@@ -83,6 +106,8 @@ def write_results(
             first.setdefault("skipped", {})[key] = transcript.skipped
         if two_pass and transcript.place:
             first["coords"][key] = transcript.place
+        if transcript.radius_km:
+            first.setdefault("radius", {})[key] = transcript.radius_km
         for rank, (ids, score) in enumerate(transcript.hypotheses, 1):
             lines = {
                 "text": tokens.decode(ids),
@@ -107,10 +132,14 @@ def decode_to_folder(
     ids: Sequence[str],
     utt2coords: Path | None,
     folder: Path,
+    pooled: Callable[[], Mapping[str, Location]] | None = None,
 ) -> None:
-    """Without `utt2coords`, decode in two passes."""
-    places = places_to_use(recognizer.bundle, utt2coords, ids)
+    """Without `utt2coords`, decode in two passes. `pooled` then stands in for the first."""
+    bundle = recognizer.bundle
+    if utt2coords is None and not bundle.heads:
+        raise InputError(f"{bundle.backbone.origin}: has no coordinate head; leave out --two_pass")
+    given = given_locations(bundle, utt2coords, ids) if utt2coords else None
     folder.mkdir(parents=True, exist_ok=True)  # fail now, not after the work
-    transcripts = dict(progress("decoding", decode_speech(recognizer, speech, places), len(ids)))
-    write_results(folder, transcripts, recognizer.bundle, two_pass=utt2coords is None)
+    decoded = decode_speech(recognizer, speech, pooled() if pooled else given)
+    write_results(folder, dict(progress("decoding", decoded, len(ids))), bundle, not utt2coords)
     log.info(f"Wrote {folder / '1best_recog' / 'text'}")

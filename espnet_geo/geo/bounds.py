@@ -7,7 +7,15 @@ from typing import Self
 import numpy as np
 
 from espnet_geo.errors import InputError
-from espnet_geo.geo.places import FAR_KM, Place, distance_km, refuse_swapped, unwrap
+from espnet_geo.geo.places import (
+    FAR_KM,
+    KM_PER_DEGREE,
+    Place,
+    distance_km,
+    refuse_swapped,
+    squeeze_at,
+    unwrap,
+)
 
 MIN_HALF_SPAN = 0.05
 
@@ -37,6 +45,10 @@ class Bounds:
             max(half_lon, least),
         )
         return cls(*(round(float(degrees), 6) for degrees in box))
+
+    @property
+    def half_span_km(self) -> tuple[float, float]:
+        return KM_PER_DEGREE * self.half_lat, KM_PER_DEGREE * self.half_lon * squeeze_at(self.lat)
 
     def scale(self, places: Sequence[Place]) -> np.ndarray:
         """(places, 2). A place outside the box lies outside [-1, 1]."""

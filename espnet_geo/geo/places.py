@@ -63,6 +63,11 @@ def _arc_km(chords: np.ndarray) -> np.ndarray:
     return np.asarray(2 * EARTH_RADIUS * np.arcsin(np.minimum(chords / 2, 1)))
 
 
+def squeeze_at(lat: float) -> float:
+    """How long a degree of longitude is, as a share of one of latitude. Never 0."""
+    return max(0.05, math.cos(math.radians(lat)))
+
+
 def unwrap(lons: np.ndarray, meridian: float = 0.0) -> np.ndarray:
     """The same longitudes, within 180 degrees of a meridian."""
     return np.asarray((lons - meridian + 180) % 360 - 180 + meridian)

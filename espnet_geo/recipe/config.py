@@ -1,7 +1,7 @@
 """The recipe's configuration. docs/recipe.md describes each section."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -34,8 +34,17 @@ class AdapterChoice:
 
 
 @dataclass
+class Studies:
+    durations: list[float] = field(default_factory=lambda: [3, 10, 20, 30, 60])
+    radii_km: list[float] = field(default_factory=lambda: [5, 15, 25, 50, 75, 100])
+    components: int = 16
+    word_utterances: int = 2000
+
+
+@dataclass
 class Config:
     seed: int = 0
+    data_seed: int = 0
     demo: DemoSize = field(default_factory=DemoSize)
     min_recordings: int = 50
     join_seconds: float = 10.0
@@ -47,6 +56,11 @@ class Config:
     adapter_training: Section = field(default_factory=dict)
     adapters: AdapterChoice = field(default_factory=AdapterChoice)
     head: HeadSchedule = field(default_factory=HeadSchedule)
+    distribution_head: Section = field(
+        default_factory=lambda: {"anneal": True, "weight_decay": 0.05}
+    )
+    early_block: int | None = None
+    studies: Studies = field(default_factory=Studies)
     decoding: Section = field(default_factory=dict)
     evaluate_on: str = "test"
 
@@ -54,6 +68,9 @@ class Config:
         """A stage's ESPnet options on top of the shared ones."""
         merged = OmegaConf.merge({"seed": self.seed}, self.training, stage)
         return cast(Section, OmegaConf.to_container(merged))
+
+    def schedule_of(self, head: str) -> HeadSchedule:
+        return replace(self.head, **self.distribution_head) if head == "distribution" else self.head
 
 
 def _locate(name: str, beside: Path) -> Path:
@@ -76,7 +93,7 @@ def _layers(path: Path, seen: tuple[Path, ...] = ()) -> list[tuple[Path, Section
     return [*_layers(_locate(str(base), path.parent), (*seen, path.resolve())), (path, settings)]
 
 
-def load_config(name: str, seed: int | None = None) -> Config:
+def load_config(name: str, **seeds: int | None) -> Config:
     merged: DictConfig = OmegaConf.structured(Config)
     for path, settings in _layers(_locate(name, Path())):
         try:
@@ -85,8 +102,7 @@ def load_config(name: str, seed: int | None = None) -> Config:
         except (OmegaConfBaseException, TypeError) as error:
             key = getattr(error, "full_key", "")
             raise InputError(f"{path}: {key}: {first_line(error)}") from error
-    if seed is not None:
-        config.seed = seed
+    config = replace(config, **{name: seed for name, seed in seeds.items() if seed is not None})  # type: ignore[arg-type]
     try:
         _check(config)
     except (InputError, TypeError) as error:
@@ -99,7 +115,16 @@ def _check(config: Config) -> None:
     check_length(config.join_seconds)
     if config.evaluate_on not in ("dev", "test"):
         raise InputError(f"evaluate_on is {config.evaluate_on!r}; give dev or test")
-    if not 0 <= config.seed < 2**31:
-        raise InputError(f"seed is {config.seed}; give 0 to {2**31 - 1}")
-    if min(vars(config.head).values()) <= 0 or config.head.min_seconds > config.head.max_seconds:
-        raise InputError("the settings under head must be positive, with min_seconds the lesser")
+    for name, seed in (("seed", config.seed), ("data_seed", config.data_seed)):
+        if not 0 <= seed < 2**31:
+            raise InputError(f"{name} is {seed}; give 0 to {2**31 - 1}")
+    for head in map(config.schedule_of, ("crh", "distribution")):
+        sizes = (head.max_epoch, head.batch_size, head.lr, head.warmup_steps, head.min_seconds)
+        if min(sizes) <= 0 or head.weight_decay < 0 or head.min_seconds > head.max_seconds:
+            raise InputError("a head's settings must be positive, with min_seconds the lesser")
+    studies = config.studies
+    if (
+        not min(*studies.durations, *studies.radii_km, studies.components, studies.word_utterances)
+        > 0
+    ):
+        raise InputError("the settings under studies must be positive")

@@ -13,8 +13,9 @@ from espnet_geo.data.provenance import Provenance, read_provenance, summary
 from espnet_geo.data.split import hold_out_dev, own_split, refuse_leaks, rule_applied, split_corpus
 from espnet_geo.data.text import DEFAULT_NORMALISER
 from espnet_geo.data.utterance import Utterance
-from espnet_geo.errors import Problems
+from espnet_geo.errors import InputError, Problems
 from espnet_geo.files import write_text
+from espnet_geo.geo.area import read_boundary
 from espnet_geo.geo.bounds import Bounds
 from espnet_geo.recipe.experiment import NOTE, Experiment
 from espnet_geo.recipe.jobs import run_jobs
@@ -46,7 +47,7 @@ def speak(run: Experiment, name: str) -> None:
     plan = demo.plan_dialects if name == "all" else demo.plan_standard
     spoken = run_jobs(
         lambda _, shard: (demo.speak(recording, run.audio(name)) for recording in shard),
-        list(plan(run.config.demo, run.config.seed)),
+        list(plan(run.config.demo, run.config.data_seed)),
         run.nj,
         run.logs / f"speak_{name}",
     )
@@ -58,15 +59,19 @@ def speak(run: Experiment, name: str) -> None:
 def split(run: Experiment) -> None:
     turns, provenance = kaldi.read_directory(run.data / "all"), read_provenance(run.data / "all")
     if any(turn.subset for turn in turns):
-        sets, rule = own_split(turns, run.config.seed), "The corpus's own split is kept."
+        sets, rule = own_split(turns, run.config.data_seed), "The corpus's own split is kept."
         if not any(turn.subset == "dev" for turn in turns):
             rule += " It has no dev set, so a tenth of its training set became one."
         log.info(f"  {rule}")
     else:
-        sets = split_corpus(turns, run.config.min_recordings, run.config.seed)
-        rule = f"{rule_applied(turns, run.config.min_recordings)} The seed is {run.config.seed}."
+        sets = split_corpus(turns, run.config.min_recordings, run.config.data_seed)
+        rule = rule_applied(turns, run.config.min_recordings)
+        rule += f" The data seed is {run.config.data_seed}."
     refuse_leaks(sets)
     _refuse_far_places(sets["train"], sets["dev"] + sets["test"])
+    outline = read_boundary(run.boundary) if run.boundary else None
+    if outline and not outline.holds(list({turn.known_place for turn in turns})).any():
+        raise InputError(f"{run.boundary}: holds none of the places; GeoJSON puts longitude first")
     used = {turn.id for members in sets.values() for turn in members}
     if unused := [turn for turn in turns if turn.id not in used]:
         log.info(f"  {len(unused)} turns from regions that are too small to train on are not used")
@@ -79,7 +84,9 @@ def split(run: Experiment) -> None:
             kaldi.write_table(run.data / name / "utt2turns", members)
         _write(run, name, sets[name], Provenance(provenance.choices))
     report = run.data / "report"
-    write_corpus_report(report, sets | {"unused": unused}, provenance, f"../all/{DROPPED}", rule)
+    write_corpus_report(
+        report, sets | {"unused": unused}, provenance, f"../all/{DROPPED}", rule, outline
+    )
     log.info(f"  the corpus report is {report / REPORT}")
 
 
@@ -95,7 +102,7 @@ def _refuse_far_places(train: Sequence[Utterance], others: Sequence[Utterance]) 
 def split_standard(run: Experiment) -> None:
     utterances = kaldi.read_directory(run.data / "standard", with_places=False)
     provenance = Provenance(read_provenance(run.data / "standard").choices)
-    for name, members in hold_out_dev(utterances, run.config.seed).items():
+    for name, members in hold_out_dev(utterances, run.config.data_seed).items():
         _write(run, f"standard_{name}", members, provenance)
 
 

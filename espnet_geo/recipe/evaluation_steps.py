@@ -1,56 +1,81 @@
 """Stages 9 and 11: decoding with each system, and the bundle."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from random import Random
 
 from espnet_geo.backbones.espnet import Backbone
 from espnet_geo.bundle import Bundle
 from espnet_geo.data import kaldi
-from espnet_geo.decoding.directory import decode_speech, places_to_use, speech_of, write_results
-from espnet_geo.decoding.recognizer import Recognizer
+from espnet_geo.data.utterance import Utterance
+from espnet_geo.decoding import directory
+from espnet_geo.decoding.locator import Location
+from espnet_geo.decoding.recognizer import Recognizer, Transcript
 from espnet_geo.errors import Problems
-from espnet_geo.geo.places import Place
+from espnet_geo.geo.places import centre
 from espnet_geo.nn.device import cores_shared_by, device_for
-from espnet_geo.recipe.experiment import SYSTEMS, Experiment, System
+from espnet_geo.recipe.experiment import HEADS, SYSTEMS, Experiment, System
 from espnet_geo.recipe.jobs import run_jobs
 
 
-def _assemble(run: Experiment, system: System) -> Bundle:
-    bundle = Bundle(Backbone.load(run.exp / system.backbone), search=run.config.decoding)
-    for path in run.parts_of(system):
+def assemble(run: Experiment, parts: Iterable[Path], backbone: str = "finetuned") -> Bundle:
+    bundle = Bundle(Backbone.load(run.exp / backbone), search=run.config.decoding)
+    for path in parts:
         bundle.add(path)
     return bundle
 
 
-def shuffle_places(places: Mapping[str, Place], seed: int) -> dict[str, Place]:
+def shuffle_places[P](places: Mapping[str, P], seed: int) -> dict[str, P]:
     """Give every place another one, in a random cycle."""
-    cycle = sorted(set(places.values()))
+    cycle = sorted(set(places.values()))  # type: ignore[type-var]
     Random(seed).shuffle(cycle)
     other = dict(zip(cycle, cycle[1:] + cycle[:1], strict=True))
     return {key: other[place] for key, place in places.items()}
+
+
+def decode_in_jobs(
+    run: Experiment,
+    name: str,
+    recognizer: Recognizer,
+    utterances: Sequence[Utterance],
+    locations: Mapping[str, Location] | None,
+) -> dict[str, Transcript]:
+    def work(_: int, shard: Sequence[Utterance]) -> Iterable[tuple[str, Transcript]]:
+        speech = directory.speech_of(shard, recognizer.bundle)
+        return directory.decode_speech(recognizer, speech, locations)
+
+    with cores_shared_by(run.nj):
+        return dict(run_jobs(work, utterances, run.nj, run.logs / name))
+
+
+def _locations(
+    run: Experiment, system: System, recognizer: Recognizer, utterances: Sequence[Utterance]
+) -> dict[str, Location] | None:
+    ids = [utterance.id for utterance in utterances]
+    if system.pooled:
+        speakers = directory.groups_for("speaker", run.evaluated, utterances)
+        return directory.pooled_locations(recognizer, utterances, speakers)
+    if system.places == "centre":
+        table = kaldi.Table(run.data / "train" / "utt2coords")
+        return dict.fromkeys(ids, Location(centre({kaldi.place_in(table, key) for key in table})))
+    if not system.places:
+        return None
+    true = directory.given_locations(recognizer.bundle, run.evaluated / "utt2coords", ids)
+    return shuffle_places(true, run.config.seed) if true and system.places == "shuffled" else true
 
 
 def decode(run: Experiment, name: str) -> None:
     system, problems = SYSTEMS[name], Problems()
     utterances = kaldi.read_speech(run.evaluated, problems)
     problems.raise_if_any()
-    bundle, two_pass = _assemble(run, system).to(device_for(run.ngpu)), system.places == "predicted"
-    utt2coords = None if two_pass else run.evaluated / "utt2coords"
-    places = places_to_use(bundle, utt2coords, (u.id for u in utterances))
-    if places and system.places == "shuffled":
-        places = shuffle_places(places, run.config.seed)
-    recognizer = Recognizer(bundle)
-    with cores_shared_by(run.nj):
-        transcripts = run_jobs(
-            lambda _, shard: decode_speech(recognizer, speech_of(shard, bundle), places),
-            utterances,
-            run.nj,
-            run.logs / f"decode_{name}",
-        )
-    write_results(run.exp / "decode" / name, dict(transcripts), bundle, two_pass)
+    bundle = assemble(run, run.parts_of(system), system.backbone).to(device_for(run.ngpu))
+    recognizer = Recognizer(bundle, system.head)
+    locations = _locations(run, system, recognizer, utterances)
+    transcripts = decode_in_jobs(run, f"decode_{name}", recognizer, utterances, locations)
+    directory.write_results(run.exp / "decode" / name, transcripts, bundle, bool(system.head))
 
 
 def write_bundle(run: Experiment) -> None:
-    bundle = _assemble(run, SYSTEMS["crh_gloria"])
+    bundle = assemble(run, map(run.part, ("gloria", *HEADS)))
     bundle.note = run.note()
     bundle.save(run.exp / "model")

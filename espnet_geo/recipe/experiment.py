@@ -2,12 +2,14 @@
 
 import re
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from espnet_geo.data.kaldi import split_folders
 from espnet_geo.data.options import CorpusOptions
 from espnet_geo.errors import InputError
-from espnet_geo.files import read_text
+from espnet_geo.files import read_json, read_text
+from espnet_geo.geo.bounds import Bounds
 from espnet_geo.recipe.config import Config
 
 NOTE = "note"
@@ -22,17 +24,30 @@ class System:
     title: str
     backbone: str = "finetuned"
     adapters: str | None = None
-    places: str | None = None  # "true", "shuffled" or "predicted"
+    places: str | None = None  # "true", "shuffled" or "centre"
+    head: str | None = None  # predicts the places instead
+    pooled: bool = False  # over each speaker
 
 
+HEADS = {"crh": "CRH", "early": "Early CRH", "distribution": "Distribution head"}
+TRAINED = {"finetuned": "Fine-tuning", "lora": "LoRA", "gloria": "GLoRIA", **HEADS}
+_gloria = partial(System, adapters="gloria")
 SYSTEMS = {
     "pretrained": System("Pretrained", backbone="backbone"),
     "finetuned": System("Fine-tuned"),
     "lora": System("LoRA", adapters="lora"),
-    "gloria_oracle": System("GLoRIA, true place", adapters="gloria", places="true"),
-    "crh_gloria": System("CRH+GLoRIA", adapters="gloria", places="predicted"),
-    "gloria_shuffled": System("GLoRIA, shuffled", adapters="gloria", places="shuffled"),
+    "gloria_oracle": _gloria("GLoRIA, true place", places="true"),
+    "gloria_centre": _gloria("GLoRIA, centre", places="centre"),
+    "gloria_shuffled": _gloria("GLoRIA, shuffled", places="shuffled"),
+    "crh_gloria": _gloria("CRH+GLoRIA", head="crh"),
+    "crh_pooled": _gloria("CRH+GLoRIA, by speaker", head="crh", pooled=True),
+    "early_gloria": _gloria("Early CRH+GLoRIA", head="early"),
+    "distribution_gloria": _gloria("Distribution+GLoRIA", head="distribution"),
+    "distribution_pooled": _gloria(
+        "Distribution+GLoRIA, by speaker", head="distribution", pooled=True
+    ),
 }
+PLAIN_NAME = re.compile(r"\w[\w.+-]*")
 
 
 @dataclass(frozen=True)
@@ -44,11 +59,12 @@ class Experiment:
     corpus: Path | None = None  # None: the demo corpus
     standard_corpus: Path | None = None  # None: synthetic speech
     backbone: Path | None = None  # None: trained here
+    boundary: Path | None = None  # None: the area around the corpus's places
     ngpu: int = 0
     nj: int = 1
 
     def __post_init__(self) -> None:
-        if not re.fullmatch(r"\w[\w.+-]*", self.name):
+        if not PLAIN_NAME.fullmatch(self.name):
             raise InputError(f"--name {self.name!r} must be letters, digits and . _ + -")
         if not self.corpus and (
             flags := [name for name, value in vars(self.reading).items() if value]
@@ -103,6 +119,9 @@ class Experiment:
     def bounds_file(self) -> Path:
         return self.features / "bounds.json"
 
+    def bounds(self) -> Bounds:
+        return Bounds(**read_json(self.bounds_file))
+
     @property
     def note_files(self) -> list[Path]:
         return [self.data / "all" / NOTE, self.exp / "backbone" / NOTE]
@@ -128,11 +147,10 @@ class Experiment:
 
     def part(self, stage: str) -> Path:
         """The file of a stage that trains adapters or the head."""
-        return self.exp / stage / ("head.safetensors" if stage == "crh" else "adapters.safetensors")
+        return self.exp / stage / ("head.safetensors" if stage in HEADS else "adapters.safetensors")
 
     def parts_of(self, system: System) -> list[Path]:
-        stages = (system.adapters, "crh" if system.places == "predicted" else None)
-        return [self.part(stage) for stage in stages if stage]
+        return [self.part(stage) for stage in (system.adapters, system.head) if stage]
 
     def summary(self, stage: str) -> Path:
         """The stage's count of trainable parameters."""
@@ -140,3 +158,23 @@ class Experiment:
 
     def hypotheses(self, system: str) -> Path:
         return self.exp / "decode" / system / "1best_recog" / "text"
+
+    def outside_systems(self) -> list[str]:
+        found = (path.parents[1].name for path in self.exp.glob("decode/*/1best_recog/text"))
+        return sorted(set(found) - SYSTEMS.keys())
+
+    def record(self, step: str) -> Path:
+        return self.exp / "records" / f"{step}.json"
+
+    def study(self, name: str) -> Path:
+        return self.exp / "studies" / name
+
+    def study_results(self, name: str) -> Path:
+        return self.study(name) / "results.json"
+
+    @property
+    def atlas_file(self) -> Path:
+        return self.study("atlas") / "atlas.npz"
+
+    def encoder_cache(self, head: str) -> Path:
+        return self.exp / ("early_cache" if head == "early" else "encoder_cache")

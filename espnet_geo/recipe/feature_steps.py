@@ -22,6 +22,7 @@ from espnet_geo.nn.adapters import Adapters, AdapterSettings
 from espnet_geo.nn.device import cores_shared_by
 from espnet_geo.recipe.config import Config
 from espnet_geo.recipe.experiment import STANDARD_SETS, Experiment
+from espnet_geo.recipe.head_steps import early_block
 from espnet_geo.recipe.jobs import run_jobs
 from espnet_geo.training.task import check_options
 
@@ -50,6 +51,7 @@ def _check_later_stages(config: Config, backbone: Backbone) -> None:
     """A slip in their settings would otherwise show only after the training before them."""
     Adapters(backbone.model, AdapterSettings("lora", config.adapters.rank, config.adapters.targets))
     Recognizer(Bundle(backbone), **config.decoding)
+    early_block(config, backbone)
     for stage in (config.backbone_training, config.finetuning, config.adapter_training):
         check_options(config.trainer_options(stage))
 

@@ -22,7 +22,7 @@ class Step:
     outputs: Sequence[Path] = ()  # what must remain; by default, all that it wrote in its folders
     bulk_inputs: Iterable[Path] = ()  # too large to read each time: compared by size and date
     files_read: Path | None = None  # where the step lists bulk inputs that only it can find
-    reused: Path | None = None  # a folder of outputs that the step itself keeps up to date
+    reused: Path | None = None  # a further output, file or folder, that is not emptied
     trains: bool = False  # resumes when cut short, and its last result is set aside, not deleted
 
 
@@ -35,6 +35,10 @@ def _stamp(paths: Iterable[Path]) -> str:
     stats = [(str(path), path.stat()) for path in sorted(set(paths)) if path.exists()]
     stamps = [(name, stat.st_size, stat.st_mtime_ns) for name, stat in stats]
     return hashlib.sha256(json.dumps(stamps).encode()).hexdigest()[:16]
+
+
+def _files_in(path: Path) -> list[Path]:
+    return [path] if path.is_file() else sorted(path.rglob("*"))
 
 
 def _differences(old: Any, new: Any, name: str = "") -> list[str]:
@@ -82,6 +86,10 @@ class Record:
     def finished(self) -> bool:
         return self._stored is not None and "outputs" in self._stored
 
+    @property
+    def is_current(self) -> bool:
+        return self.finished and not self.changes() and not self.missing_output()
+
     def missing_output(self) -> str | None:
         outputs = self._stored["outputs"] if self._stored and self.finished else []
         return next((name for name in outputs if not (self._work_dir / name).exists()), None)
@@ -95,7 +103,7 @@ class Record:
     def finish(self) -> None:
         self._key["inputs"]["the corpus"] = self._stamp_of_files_read()
         folders = filter(None, (*self._step.folders, self._step.reused))
-        written = (path for folder in folders for path in sorted(folder.rglob("*")))
+        written = (path for folder in folders for path in _files_in(folder))
         outputs = [self._name(path) for path in self._step.outputs or written]
         write_text(self._path, json.dumps({**self._key, "outputs": outputs}, indent=1))
 

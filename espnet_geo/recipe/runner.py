@@ -3,42 +3,62 @@
 import logging
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from espnet_geo.errors import InputError
-from espnet_geo.files import read_text
-from espnet_geo.recipe.experiment import Experiment
+from espnet_geo.files import copy_file, read_text
+from espnet_geo.recipe.experiment import PLAIN_NAME, SYSTEMS, Experiment
 from espnet_geo.recipe.records import Record, Step
 from espnet_geo.recipe.stages import STAGES
+from espnet_geo.scoring.word_errors import References
 
 OWNER_MARK = ".espnet_geo"
-SCORING_STAGE = 10
+SCORING_STAGE, FIRST_STUDY = 10, 12
 
 log = logging.getLogger(__name__)
 
 
-def run_stages(run: Experiment, first: int, last: int) -> None:
+def run_stages(run: Experiment, first: int, last: int, outside: Mapping[str, Path] = {}) -> None:
+    """`outside` has other systems' hypotheses by name. They stay in the tables of later runs."""
     if not min(STAGES) <= first <= min(last, max(STAGES)):
         raise InputError(f"no stage from {first} to {last}; they run from 1 to {max(STAGES)}")
+    numbers = [number for number in STAGES if first <= number <= last]
+    # The studies end with scoring again, which puts their figures into the results.
+    numbers += [SCORING_STAGE] * (last >= FIRST_STUDY)
+    _check_outside(outside, SCORING_STAGE in numbers)
     with _owning(run):
-        for number, stage in STAGES.items():
-            if first <= number <= last:
-                log.info(f"Stage {number}: {stage.title}")
-                for step in stage.steps(run):
-                    _run_if_stale(run, number, step)
-    if first <= SCORING_STAGE <= last:
-        print(f"\n{read_text(run.exp / 'RESULTS.md')}\nWritten to {run.exp / 'RESULTS.md'}")
+        for number in numbers:
+            log.info(f"Stage {number}: {STAGES[number].title}")
+            for name, path in outside.items() if number == SCORING_STAGE else ():
+                References(run.evaluated / "text").hypotheses(path)
+                copy_file(path, run.hypotheses(name))
+            for step in STAGES[number].steps(run):
+                _run_if_stale(run, number, step)
+    if SCORING_STAGE in numbers:
+        summary = read_text(run.exp / "RESULTS.md").partition("\n## ")[0]
+        print(f"\n{summary}\nAll tables and figures are in {run.exp / 'RESULTS.md'}")
+
+
+def _check_outside(outside: Mapping[str, Path], scores: bool) -> None:
+    for name, path in outside.items():
+        if name.lower() in SYSTEMS or not PLAIN_NAME.fullmatch(name):
+            raise InputError(
+                f"--hyp {name!r} needs a name of its own, of letters, digits and . _ + -"
+            )
+        if not scores:
+            raise InputError(f"--hyp is used in stage {SCORING_STAGE}; include that stage")
+        read_text(path)
 
 
 @contextmanager
 def _owning(run: Experiment) -> Iterator[None]:
     """Stages empty their folders, so these must hold nothing of the user's, and no other run."""
     for folder in (run.data, run.exp):
-        for source in filter(None, (run.corpus, run.standard_corpus, run.backbone)):
+        for source in filter(None, (run.corpus, run.standard_corpus, run.backbone, run.boundary)):
             if source.resolve().is_relative_to(folder.resolve()):
                 raise InputError(
                     f"{source}: lies in {folder}, which this run rewrites; use another --name"
@@ -59,7 +79,7 @@ def _owning(run: Experiment) -> Iterator[None]:
 
 
 def _run_if_stale(run: Experiment, stage: int, step: Step) -> None:
-    record = Record(run.exp / "records" / f"{step.name}.json", step, run.work_dir)
+    record = Record(run.record(step.name), step, run.work_dir)
     changes, missing = record.changes(), record.missing_output()
     if changes:
         more = f" and {len(changes) - 3} more" if len(changes) > 3 else ""

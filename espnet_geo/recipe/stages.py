@@ -1,45 +1,23 @@
 """The numbered stages: what each reads, what it writes, and which function does the work."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
-from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
 from espnet_geo.backbones.espnet_files import model_files
-from espnet_geo.data import kaldi
-from espnet_geo.data.audio import files_behind
-from espnet_geo.data.provenance import PROVENANCE
 from espnet_geo.data.sources import CorpusFiles
-from espnet_geo.data.speech import archives_behind
 from espnet_geo.data.utterance import SETS
-from espnet_geo.recipe.experiment import FEATURE_FILES, NOTE, STANDARD_SETS, SYSTEMS, Experiment
+from espnet_geo.recipe import evaluation_stages as evaluation
+from espnet_geo.recipe.experiment import (
+    FEATURE_FILES,
+    HEADS,
+    NOTE,
+    STANDARD_SETS,
+    Experiment,
+)
+from espnet_geo.recipe.planning import deferred, speech_files, tables_in
 from espnet_geo.recipe.records import Step
-
-
-def _job(function: str, *arguments: Any) -> Callable[[], None]:
-    """Imported when called, so that a run with nothing to do never loads torch."""
-    return lambda: resolve_name(f"espnet_geo.recipe.{function}")(*arguments)
-
-
-def _tables(
-    *folders: Path, names: Sequence[str] = (*kaldi.SPEECH_TABLES, *kaldi.LABEL_TABLES, PROVENANCE)
-) -> list[Path]:
-    """utt2spk is always listed, so that a directory that is absent gets noticed."""
-    return [
-        path
-        for folder in folders
-        for path in (folder / "utt2spk", *kaldi.table_files(folder, names))
-    ]
-
-
-def _audio(*folders: Path) -> Iterator[Path]:
-    for folder in folders:
-        for wav_scp in kaldi.table_files(folder, ["wav.scp"]):
-            for recording in kaldi.read_recordings(wav_scp).values():
-                yield from files_behind(recording.audio)
-        for feats_scp in kaldi.table_files(folder, ["feats.scp"]):
-            yield from archives_behind(kaldi.Table(feats_scp).values())
 
 
 def _archives(run: Experiment, *sets: str) -> list[Path]:
@@ -53,8 +31,8 @@ def _data(run: Experiment) -> Iterator[Step]:
         # wav.scp holds absolute paths, so a moved work folder needs a new one.
         settings: dict[str, Any] = {"folder": str(run.data)}
         if not source:
-            settings["source"] = asdict(run.config.demo) | {"seed": run.config.seed}
-            job = _job("corpus_steps:speak", run, name)
+            settings["source"] = asdict(run.config.demo) | {"seed": run.config.data_seed}
+            job = deferred("corpus_steps:speak", run, name)
             yield Step(title, job, settings, [], [run.data / name, run.audio(name)])
             continue
         options = run.reading_of(name)
@@ -62,7 +40,7 @@ def _data(run: Experiment) -> Iterator[Step]:
         flags = {flag: str(value) for flag, value in vars(options).items() if value}
         yield Step(
             title,
-            _job("corpus_steps:gather", run, source, name),
+            deferred("corpus_steps:gather", run, source, name),
             settings=settings | {"source": str(source)} | flags,
             inputs=found.tables,
             folders=[run.data / name],
@@ -75,23 +53,23 @@ def _data(run: Experiment) -> Iterator[Step]:
 
 
 def _split(run: Experiment) -> Iterator[Step]:
-    settings = {"seed": run.config.seed, "min_recordings": run.config.min_recordings}
+    settings = {"seed": run.config.data_seed, "min_recordings": run.config.min_recordings}
     yield Step(
         "split",
-        _job("corpus_steps:split", run),
+        deferred("corpus_steps:split", run),
         settings=settings | {"join_seconds": run.join_seconds},
-        inputs=_tables(run.data / "all"),
+        inputs=[*tables_in(run.data / "all"), *filter(None, [run.boundary])],
         folders=[run.data / "report", *(run.data / name for name in SETS), *map(run.audio, SETS)],
-        bulk_inputs=_audio(run.data / "all"),
+        bulk_inputs=speech_files(run.data / "all"),
     )
     if not run.backbone:
         folders = [run.data / name for name in STANDARD_SETS]
-        job = _job("corpus_steps:split_standard", run)
+        job = deferred("corpus_steps:split_standard", run)
         yield Step(
             "standard_split",
             job,
-            {"seed": run.config.seed},
-            _tables(run.data / "standard"),
+            {"seed": run.config.data_seed},
+            tables_in(run.data / "standard"),
             folders,
         )
 
@@ -103,15 +81,15 @@ def _features(run: Experiment) -> Iterator[Step]:
         settings = {"tokens": asdict(run.config.tokens), "model": run.config.model}
         inputs = [run.data / name / "text" for name in ("train", "standard_train")]
     yield Step(
-        "tokens", _job("feature_steps:make_tokens", run), settings, inputs, [run.exp / "tokens"]
+        "tokens", deferred("feature_steps:make_tokens", run), settings, inputs, [run.exp / "tokens"]
     )
     folders = [run.data / name for name in run.training_sets]
     yield Step(
         "features",
-        _job("feature_steps:make_features", run),
+        deferred("feature_steps:make_features", run),
         settings={"folder": str(run.features)},
-        inputs=[run.untrained_config, *run.exp.glob("tokens/*.model"), *_tables(*folders)],
-        bulk_inputs=_audio(*folders),
+        inputs=[run.untrained_config, *run.exp.glob("tokens/*.model"), *tables_in(*folders)],
+        bulk_inputs=speech_files(*folders),
         folders=[run.features],
     )
 
@@ -145,13 +123,13 @@ def _training(
 
 def _backbone(run: Experiment) -> Iterator[Step]:
     if run.backbone:
-        job = _job("training_steps:adopt_backbone", run)
+        job = deferred("training_steps:adopt_backbone", run)
         yield Step(
             "backbone", job, {}, model_files(run.backbone), [run.exp / "backbone"], trains=True
         )
     else:
         options = run.config.trainer_options(run.config.backbone_training)
-        job = _job("training_steps:train_backbone", run, options)
+        job = deferred("training_steps:train_backbone", run, options)
         start = [run.untrained_config, run.data / "standard" / NOTE]
         step = _training(run, "backbone", job, options, start, STANDARD_SETS)
         yield replace(step, outputs=[*step.outputs, run.exp / "backbone" / NOTE])
@@ -159,7 +137,7 @@ def _backbone(run: Experiment) -> Iterator[Step]:
 
 def _finetune(run: Experiment) -> Iterator[Step]:
     options = run.config.trainer_options(run.config.finetuning)
-    job = _job("training_steps:finetune", run, options)
+    job = deferred("training_steps:finetune", run, options)
     yield _training(run, "finetuned", job, options, run.model_files("backbone"))
 
 
@@ -172,77 +150,45 @@ def _adapters(run: Experiment, rule: str) -> Iterator[Step]:
             "orthogonality": choice.orthogonality,
             "entropy": choice.entropy,
         }
-    job = _job("training_steps:train_adapters", run, options)
+    job = deferred("training_steps:train_adapters", run, options)
     yield _training(run, rule, job, options, run.model_files("finetuned"))
 
 
-def _head(run: Experiment) -> Iterator[Step]:
-    cache, sets = run.exp / "encoder_cache", ("train", "dev")
+def _heads(run: Experiment) -> Iterator[Step]:
+    sets = ("train", "dev")
     labels = [run.data / name / table for name in sets for table in ("utt2spk", "utt2coords")]
-    yield Step(
-        "encoder_cache",
-        _job("training_steps:cache_encoder", run),
-        settings={},
-        inputs=[
-            *run.model_files("finetuned"),
-            *labels,
-            *(run.features / name / "feats.scp" for name in sets),
-        ],
-        bulk_inputs=_archives(run, *sets),
-        folders=[cache],
-    )
-    yield Step(
-        "crh",
-        _job("training_steps:train_crh", run),
-        settings=asdict(run.config.head) | {"seed": run.config.seed},
-        inputs=[
-            run.weights("finetuned"),
-            run.bounds_file,
-            *(cache / f"{name}.json" for name in sets),
-        ],
-        bulk_inputs=cache.glob("*.f16"),
-        folders=[run.exp / "crh"],
-        outputs=[run.part("crh"), run.summary("crh")],
-        trains=True,
-    )
-
-
-def _decode(run: Experiment) -> Iterator[Step]:
-    for name, system in SYSTEMS.items():
-        told = ["utt2coords"] if system.places in ("true", "shuffled") else []
-        tables = _tables(run.evaluated, names=(*kaldi.SPEECH_TABLES, *told))
-        yield Step(
-            f"decode_{name}",
-            _job("evaluation_steps:decode", run, name),
-            settings=run.config.decoding | {"seed": run.config.seed},
-            inputs=[*run.model_files(system.backbone), *run.parts_of(system), *tables],
-            bulk_inputs=_audio(run.evaluated),
-            folders=[run.exp / "decode" / name],
+    for head in HEADS:
+        cache, block = (
+            run.encoder_cache(head),
+            {"block": run.config.early_block} if head == "early" else {},
         )
-
-
-def _score(run: Experiment) -> Iterator[Step]:
-    results = run.exp / "results"
-    yield Step(
-        "score",
-        _job("report:write_report", run),
-        settings={},
-        inputs=[
-            *run.note_files,
-            *_tables(run.evaluated, run.data / "train"),
-            *map(run.hypotheses, SYSTEMS),
-            run.hypotheses("crh_gloria").with_name("coords"),
-            *map(run.summary, ("finetuned", "lora", "gloria", "crh")),
-        ],
-        folders=[results],
-        outputs=[run.exp / "RESULTS.md", results / "wer_by_region.csv", results / "parameters.csv"],
-    )
-
-
-def _bundle(run: Experiment) -> Iterator[Step]:
-    inputs = [*run.note_files, *run.model_files("finetuned"), *run.parts_of(SYSTEMS["crh_gloria"])]
-    job = _job("evaluation_steps:write_bundle", run)
-    yield Step("bundle", job, run.config.decoding, inputs, [run.exp / "model"], trains=True)
+        if head != "distribution":  # which reads what the CRH does
+            yield Step(
+                cache.name,
+                deferred("head_steps:cache_encoder", run, head),
+                settings=block,
+                inputs=[
+                    *run.model_files("finetuned"),
+                    *labels,
+                    *(run.features / name / "feats.scp" for name in sets),
+                ],
+                bulk_inputs=_archives(run, *sets),
+                folders=[cache],
+            )
+        yield Step(
+            head,
+            deferred("head_steps:train", run, head),
+            settings=asdict(run.config.schedule_of(head)) | {"seed": run.config.seed} | block,
+            inputs=[
+                run.weights("finetuned"),
+                run.bounds_file,
+                *(cache / f"{name}.json" for name in sets),
+            ],
+            bulk_inputs=cache.glob("*.f16"),
+            folders=[run.exp / head],
+            outputs=[run.part(head), run.summary(head)],
+            trains=True,
+        )
 
 
 class Stage(NamedTuple):
@@ -258,8 +204,12 @@ STAGES = {
     5: Stage("fine-tuning", _finetune),
     6: Stage("LoRA", lambda run: _adapters(run, "lora")),
     7: Stage("GLoRIA", lambda run: _adapters(run, "gloria")),
-    8: Stage("coordinate regression head", _head),
-    9: Stage("decoding", _decode),
-    10: Stage("scoring and tables", _score),
-    11: Stage("bundle", _bundle),
+    8: Stage("heads that locate", _heads),
+    9: Stage("decoding", evaluation.decode),
+    10: Stage("scoring and tables", evaluation.score),
+    11: Stage("bundle", evaluation.bundle),
+    12: Stage("location by duration, and its cost", evaluation.location),
+    13: Stage("perturbation", evaluation.perturbation),
+    14: Stage("atlas of the gates", evaluation.atlas),
+    15: Stage("words of each component", evaluation.words),
 }

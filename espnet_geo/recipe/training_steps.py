@@ -1,28 +1,20 @@
-"""Stages 4 to 8: backbone, fine-tuning, adapters and head."""
+"""Stages 4 to 7: backbone, fine-tuning and adapters."""
 
 import json
 import logging
-from pathlib import Path
 from typing import Any
 
-import torch
-from omniio import kaldi as archives
 from torch import nn
 
 from espnet_geo.backbones.espnet import Backbone
 from espnet_geo.backbones.espnet_files import read_config
 from espnet_geo.bundle import save_part
-from espnet_geo.data import kaldi
-from espnet_geo.files import read_json, read_text, write_text
-from espnet_geo.geo.bounds import Bounds
+from espnet_geo.files import read_text, write_text
 from espnet_geo.nn.adapters import Adapters, AdapterSettings
 from espnet_geo.nn.device import device_for
-from espnet_geo.nn.head import CoordinateHead, HeadSettings
 from espnet_geo.nn.weights import count_parameters, load_strictly, read_weights
 from espnet_geo.recipe.experiment import NOTE, STANDARD_SETS, Experiment
 from espnet_geo.training import task
-from espnet_geo.training.encoder_cache import EncoderCache, write_cache
-from espnet_geo.training.head import Stretches, train_head
 
 log = logging.getLogger(__name__)
 Options = dict[str, Any]
@@ -54,29 +46,7 @@ def train_adapters(run: Experiment, options: Options) -> None:
     adapters = Adapters(backbone.model, AdapterSettings(**options["low_rank"]))
     rule, start = adapters.settings.rule, {"start_weights": str(run.weights("finetuned"))}
     _train(run, rule, backbone, adapters, options | start)
-    save_part(run.part(rule), adapters, backbone, _bounds(run))
-
-
-def cache_encoder(run: Experiment) -> None:
-    backbone = Backbone.load(run.exp / "finetuned").to(device_for(run.ngpu))
-    for name in ("train", "dev"):
-        features = archives.load_scp(str(run.features / name / "feats.scp"))
-        write_cache(_cache(run, name), backbone, kaldi.read_directory(run.data / name), features)
-
-
-def train_crh(run: Experiment) -> None:
-    backbone, bounds = Backbone.load(run.exp / "finetuned"), _bounds(run)
-    schedule, seed, device = run.config.head, run.config.seed, device_for(run.ngpu)
-    torch.manual_seed(seed)
-    head = CoordinateHead(backbone.width, HeadSettings()).to(device)
-    _count(run, "crh", head, backbone)
-    train, dev = (
-        Stretches(EncoderCache(_cache(run, name)), schedule, device) for name in ("train", "dev")
-    )
-    checkpoint = run.exp / "crh" / "checkpoint.pth"
-    error_km = train_head(head, train, dev, bounds, schedule, seed, checkpoint)
-    log.info(f"  mean error on stretches of dev speakers: {error_km:.1f} km")
-    save_part(run.part("crh"), head, backbone, bounds)
+    save_part(run.part(rule), adapters, backbone, run.bounds())
 
 
 def _train(
@@ -89,7 +59,7 @@ def _train(
 ) -> None:
     """Train in `exp/NAME/stage/espnet`, and put the chosen weights into `learning`."""
     device_for(run.ngpu)
-    _count(run, stage, learning, backbone)
+    count_trainable(run, stage, learning, backbone)
     devices = {"ngpu": run.ngpu, "multiprocessing_distributed": run.ngpu > 1}
     train_set, dev_set = (run.features / name for name in sets)
     weights = task.train(
@@ -98,15 +68,7 @@ def _train(
     load_strictly(learning, read_weights(weights)[0], weights, stage)
 
 
-def _count(run: Experiment, stage: str, learning: nn.Module, backbone: Backbone) -> None:
+def count_trainable(run: Experiment, stage: str, learning: nn.Module, backbone: Backbone) -> None:
     trainable, whole = count_parameters(learning), count_parameters(backbone.model)
     log.info(f"  trainable parameters: {trainable:,} ({trainable / whole:.2%} of the backbone's)")
     write_text(run.summary(stage), json.dumps({"trainable": trainable, "backbone": whole}))
-
-
-def _bounds(run: Experiment) -> Bounds:
-    return Bounds(**read_json(run.bounds_file))
-
-
-def _cache(run: Experiment, name: str) -> Path:
-    return run.exp / "encoder_cache" / f"{name}.f16"

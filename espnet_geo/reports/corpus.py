@@ -4,15 +4,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
-from matplotlib.lines import Line2D
 
 from espnet_geo.data.findings import Dropped
 from espnet_geo.data.join import LONGEST, SHORTEST
 from espnet_geo.data.provenance import Provenance
 from espnet_geo.data.utterance import Utterance, group_by
 from espnet_geo.files import write_text
+from espnet_geo.geo.area import Area
 from espnet_geo.geo.places import nearest_km
-from espnet_geo.reports.figures import COLOURS, GREY, MARKERS, figure
+from espnet_geo.reports.document import Document
+from espnet_geo.reports.figures import COLOURS, GREY, MARKERS, legend_keys
 from espnet_geo.reports.maps import Map, landmarks
 from espnet_geo.reports.table import Cell, ResultTable, markdown_text
 
@@ -27,33 +28,35 @@ def write_dropped(path: Path, dropped: Iterable[Dropped]) -> None:
 
 
 def write_corpus_report(
-    folder: Path, sets: Sets, provenance: Provenance, dropped_list: str, rule: str = ""
+    folder: Path,
+    sets: Sets,
+    provenance: Provenance,
+    dropped_list: str,
+    rule: str = "",
+    outline: Area | None = None,
 ) -> None:
     """`dropped_list` names the file that lists what was left out; `rule` tells of the split."""
     sets = {name: members for name, members in sets.items() if members}
-    amounts = _amounts(sets)
-    choices = ResultTable(["Choice", "Value"], [[*pair] for pair in provenance.choices.items()])
+    page = Document(folder / REPORT, folder, f"Corpus: {provenance.choices.get('source')}")
+    page.say("# Corpus report")
+    page.table(
+        "choices", ResultTable(["Choice", "Value"], [[*c] for c in provenance.choices.items()])
+    )
+    page.say("## Speech", *filter(None, [markdown_text(rule)]))
+    page.table("amounts", _amounts(sets))
+    used = [u for name, members in sets.items() if name != "unused" for u in members]
+    page.say(_lengths(used), "## Left out")
     left_out: list[list[Cell]] = [
         [reason, turns, f"{seconds / 3600:.3f}"]
         for reason, (turns, seconds) in provenance.dropped.items()
     ]
-    paragraphs = [
-        "# Corpus report\n",
-        choices.markdown(),
-        "## Speech\n",
-        f"{markdown_text(rule)}\n" if rule else "",
-        amounts.markdown(),
-        _lengths([u for name, members in sets.items() if name != "unused" for u in members]),
-        "## Left out\n",
-        ResultTable(["Reason", "Turns", "Hours"], left_out).markdown() if left_out else "",
-        f"`{dropped_list}` gives the file and line of each.\n" if left_out else "Nothing.\n",
-        "## Places\n",
-        _spacing(sets).markdown(),
-        "![The places by region and set](map.png)\n",
-    ]
-    write_text(folder / "amounts.csv", amounts.csv())
-    _draw_map(folder / "map.png", sets)
-    write_text(folder / REPORT, "\n".join(filter(None, paragraphs)))
+    if left_out:
+        page.table("left_out", ResultTable(["Reason", "Turns", "Hours"], left_out))
+    page.say(f"`{dropped_list}` gives the file and line of each." if left_out else "Nothing.")
+    page.say("## Places")
+    page.table("spacing", _spacing(sets))
+    _draw_map(page, sets, outline)
+    page.write()
 
 
 def _amounts(sets: Sets) -> ResultTable:
@@ -77,7 +80,7 @@ def _lengths(utterances: Sequence[Utterance]) -> str:
     return (
         f"Utterances last {seconds.min():.1f} to {seconds.max():.1f} s, with a median of "
         f"{np.median(seconds):.1f} s. {(seconds < SHORTEST).sum():,} are under {SHORTEST:g} s "
-        f"and {(seconds > LONGEST).sum():,} over {LONGEST:g} s.\n"
+        f"and {(seconds > LONGEST).sum():,} over {LONGEST:g} s."
     )
 
 
@@ -100,13 +103,14 @@ def _spacing(sets: Sets) -> ResultTable:
     return ResultTable(["Distance in km", "Mean", "Median", "Greatest"], rows)
 
 
-def _draw_map(path: Path, sets: Sets) -> None:
+def _draw_map(page: Document, sets: Sets, outline: Area | None) -> None:
     samples = {name: list({u.place: u for u in said}.values()) for name, said in sets.items()}
     everything = [utterance for sample in samples.values() for utterance in sample]
-    regions = sorted({utterance.region for utterance in everything})
+    trained = {utterance.region for utterance in samples.get("train", ())}
+    regions = sorted({u.region for u in everything}, key=lambda name: (name not in trained, name))
     by_region = 1 < len(regions) <= len(COLOURS)
-    area = Map([u.known_place for u in everything], landmarks(everything))
-    with figure(path, 11, 9 * area.shape + 0.6) as drawn:
+    area = Map([u.known_place for u in everything], landmarks(everything), outline)
+    with page.figure("map", "The places by region and set", 11, 9 * area.shape + 0.6) as drawn:
         axes, keys = drawn.add_subplot(title="Places of the corpus"), {}
         for (name, sample), marker, own in zip(samples.items(), MARKERS, COLOURS, strict=False):
             colours = [COLOURS[regions.index(u.region)] if by_region else own for u in sample]
@@ -119,5 +123,4 @@ def _draw_map(path: Path, sets: Sets) -> None:
                 region: ("o", colour) for region, colour in zip(regions, COLOURS, strict=False)
             }
         area.draw(axes)
-        handles = [Line2D([], [], marker=m, color=c, linestyle="") for m, c in keys.values()]
-        axes.legend(handles, list(keys), loc="upper left", bbox_to_anchor=(1, 1))
+        axes.legend(*legend_keys(keys), loc="upper left", bbox_to_anchor=(1, 1))

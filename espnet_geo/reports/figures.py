@@ -1,12 +1,13 @@
 """What all figures share: colours that colour-blind readers tell apart, and saving."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
 import matplotlib
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 from espnet_geo.files import replacing
 
@@ -19,6 +20,11 @@ MARKERS = "os^DvPX<>"
 GREY = "#777777"
 # Without parse_math, a $ in a user's label would start a formula.
 _STYLE = {"font.size": 9, "text.parse_math": False, "legend.frameon": False}
+
+
+def legend_keys(keys: Mapping[str, tuple[str, str]]) -> tuple[list[Line2D], list[str]]:
+    """The arguments of `legend`, from each label's marker and colour."""
+    return [Line2D([], [], marker=m, color=c, linestyle="") for m, c in keys.values()], list(keys)
 
 
 @contextmanager

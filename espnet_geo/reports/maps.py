@@ -10,8 +10,9 @@ from matplotlib.patheffects import withStroke
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from espnet_geo.data.utterance import NO_REGION, Utterance, group_by
+from espnet_geo.geo.area import Area
 from espnet_geo.geo.bounds import Bounds
-from espnet_geo.geo.places import KM_PER_DEGREE, Place, centre, unwrap
+from espnet_geo.geo.places import KM_PER_DEGREE, Place, centre, squeeze_at, unwrap
 
 MARGIN = 1.12
 
@@ -27,27 +28,32 @@ def landmarks(utterances: Iterable[Utterance]) -> dict[str, Place]:
 
 
 class Map:
-    def __init__(self, places: Collection[Place], names: Mapping[str, Place]) -> None:
+    def __init__(
+        self, places: Collection[Place], names: Mapping[str, Place], outline: Area | None = None
+    ) -> None:
         self.bounds, self._names = Bounds.around(places), names
-        self._squeeze = max(0.05, math.cos(math.radians(self.bounds.lat)))
+        self._rings = outline.rings() if outline else []
+        self._squeeze = squeeze_at(self.bounds.lat)
 
     @property
     def shape(self) -> float:
         """Height over width, within what fits a page."""
         return min(1.3, max(0.3, self.bounds.half_lat / (self.bounds.half_lon * self._squeeze)))
 
-    def xy(self, places: Iterable[Place]) -> np.ndarray:
+    def xy(self, places: Iterable[Place] | np.ndarray) -> np.ndarray:
         """(2, places). Longitudes run on across the 180th meridian."""
         lats, lons = np.array(list(places), float).reshape(-1, 2).T
         return np.stack([unwrap(lons, self.bounds.lon), lats])
 
     def draw(self, axes: Axes, most_names: int = 24) -> None:
-        """The frame, a scale bar, and as many names as fit."""
+        """The frame, any outline, a scale bar, and as many names as fit."""
         box = self.bounds
         half_x = MARGIN * max(box.half_lon, box.half_lat / self._squeeze / self.shape)
         half_y = MARGIN * max(box.half_lat, box.half_lon * self._squeeze * self.shape)
         axes.set(xlim=(box.lon - half_x, box.lon + half_x), xlabel="Longitude (°E)")
         axes.set(ylim=(box.lat - half_y, box.lat + half_y), ylabel="Latitude (°N)")
+        for ring in self._rings:
+            axes.plot(*self.xy(ring), color="#BBBBBB", linewidth=0.7, zorder=0)
         axes.set_aspect(1 / self._squeeze)
         axes.xaxis.set_major_formatter(FuncFormatter(lambda x, _: f"{180 - (180 - x) % 360:.5g}"))
         km_per_x = KM_PER_DEGREE * self._squeeze

@@ -36,6 +36,10 @@ class ResultTable:
         return text.getvalue()
 
 
+def interval_text(interval: tuple[float, float] | None) -> str | None:
+    return interval and f"({interval[0]:.1f}, {interval[1]:.1f})"
+
+
 def markdown_text(text: str) -> str:
     # A lone > opens no tag, and region names are full of them.
     return re.sub(r"[\\`*_\[\]<|&~$]", r"\\\g<0>", text)
@@ -48,6 +52,6 @@ def _markdown_cell(cell: Cell) -> str:
 
 
 def _csv_cell(cell: Cell) -> Cell:
-    if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@")):
+    if isinstance(cell, str) and re.match(r"(?!-[\d.]+$)[=+\-@]", cell):
         return f"'{cell}"  # or a spreadsheet would run it as a formula
     return round(cell, 2) if isinstance(cell, float) else cell

@@ -1,6 +1,6 @@
-"""Word error rates."""
+"""Error rates by the fewest edits."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -34,19 +34,31 @@ class WordErrors:
         return 100 * self.errors / self.words if self.words else None
 
 
+class References:
+    """A reference file, normalised as its corpus was unless another normaliser is named."""
+
+    def __init__(self, path: Path, normaliser: str | None = None) -> None:
+        self.path = path
+        self.normaliser = normaliser or read_provenance(path.parent).normaliser
+        self.texts = self.normalised(read_texts(path))
+
+    def normalised(self, texts: Mapping[str, str]) -> dict[str, str]:
+        return {key: NORMALISERS[self.normaliser](text) for key, text in texts.items()}
+
+    def hypotheses(self, path: Path) -> dict[str, str]:
+        """The file must hold the same ids, or the score would flatter."""
+        texts, problems = read_texts(path), Problems()
+        for key in sorted(self.texts.keys() - texts.keys()):
+            problems.add(f"{path}: lacks {key}; decode it, or add a line with the id alone")
+        for key in sorted(texts.keys() - self.texts.keys()):
+            problems.add(f"{path}: {key} is not in {self.path}; score against the same set")
+        problems.raise_if_any()
+        return self.normalised(texts)
+
+
 def score_files(
     reference: Path, hypothesis: Path, normaliser: str | None = None
 ) -> dict[str, WordErrors]:
-    """Errors by utterance. Both files must hold the same ids, or the score would flatter."""
-    references, hypotheses = read_texts(reference), read_texts(hypothesis)
-    problems = Problems()
-    for key in sorted(references.keys() - hypotheses.keys()):
-        problems.add(f"{hypothesis}: lacks {key}; decode it, or add a line with the id alone")
-    for key in sorted(hypotheses.keys() - references.keys()):
-        problems.add(f"{hypothesis}: {key} is not in {reference}; score against the same set")
-    problems.raise_if_any()
-    normalise = NORMALISERS[normaliser or read_provenance(reference.parent).normaliser]
-    return {
-        key: WordErrors.between(normalise(text), normalise(hypotheses[key]))
-        for key, text in references.items()
-    }
+    references = References(reference, normaliser)
+    heard = references.hypotheses(hypothesis)
+    return {key: WordErrors.between(text, heard[key]) for key, text in references.texts.items()}

@@ -34,6 +34,7 @@ def write_cache(
     backbone: Backbone,
     utterances: Sequence[Utterance],
     features: Mapping[str, np.ndarray],
+    block: int | None = None,
 ) -> None:
     """Write `path` and its index, `path.json`. Utterances without features are left out."""
     present = (utterance for utterance in utterances if utterance.id in features)
@@ -49,7 +50,7 @@ def write_cache(
                 seconds += sum(map(len, inputs)) / backbone.features_per_second
                 frames = [backbone.subsample(utterance) for utterance in inputs]
                 for rows in backbone.encoder_batches(frames):
-                    encoded = torch.cat(backbone.encode(backbone.model, frames[rows]))
+                    encoded = torch.cat(backbone.encode(backbone.model, frames[rows], block))
                     file.write(encoded.half().cpu().numpy().data)
                     total += len(encoded)
             speakers.append(Speaker(first_frame, total - first_frame, place))

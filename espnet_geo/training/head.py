@@ -1,4 +1,4 @@
-"""Training the coordinate head on stretches of one speaker."""
+"""Training a head on stretches of one speaker."""
 
 import copy
 import logging
@@ -6,25 +6,25 @@ import math
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
-from statistics import fmean
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from espnet2.schedulers.warmup_lr import WarmupLR
 from torch import Tensor
+from torch.optim.lr_scheduler import LambdaLR
 
 from espnet_geo.errors import InputError
 from espnet_geo.files import replacing
 from espnet_geo.geo.bounds import Bounds
-from espnet_geo.geo.places import Place, distance_km
-from espnet_geo.nn.head import CoordinateHead
+from espnet_geo.geo.places import Place, distances_km
+from espnet_geo.nn.heads.base import Head
+from espnet_geo.nn.heads.distribution import DistributionHead
 from espnet_geo.progress import progress
 from espnet_geo.training.encoder_cache import EncoderCache
 from espnet_geo.training.head_schedule import HeadSchedule
 from espnet_geo.training.trainer import check_schedule
 
-MIN_DEV_BATCHES = 16
+DEV_BATCHES, CALIBRATION_BATCHES = 16, 200
 
 log = logging.getLogger(__name__)
 
@@ -74,16 +74,20 @@ class Stretches:
 
 
 @torch.no_grad()
-def _mean_error_km(head: CoordinateHead, dev: Stretches, bounds: Bounds) -> float:
-    errors: list[float] = []
-    for batch in dev.draw(max(MIN_DEV_BATCHES, dev.batches), np.random.default_rng(0)):
-        predicted = bounds.unscale(head(batch.frames, batch.lengths).cpu().numpy())
-        errors += map(distance_km, predicted, batch.places)
-    return fmean(errors)
+def _dev_results(head: Head, dev: Stretches, bounds: Bounds, batches: int) -> tuple[Tensor, Tensor]:
+    """The errors in km, and the radii if the head gives any."""
+    errors, radii = [], [torch.zeros(0)]
+    head.eval()
+    for batch in dev.draw(max(batches, dev.batches), np.random.default_rng(0)):
+        evidence = head.evidence(batch.frames, batch.lengths)
+        predicted = bounds.unscale(head.point(evidence).cpu().numpy())
+        errors.append(torch.tensor(distances_km(predicted, batch.places)))
+        radii += [km.cpu() for km in [head.radius_km(evidence)] if km is not None]
+    return torch.cat(errors), torch.cat(radii)
 
 
 def train_head(
-    head: CoordinateHead,
+    head: Head,
     train: Stretches,
     dev: Stretches,
     bounds: Bounds,
@@ -93,10 +97,18 @@ def train_head(
 ) -> float:
     """Leave `head` at its best epoch on dev, and return the error there in km."""
     check_schedule(train.batches, 1, schedule.max_epoch, schedule.warmup_steps)
-    optimizer = torch.optim.Adam(head.parameters(), schedule.lr)
-    scheduler = WarmupLR(optimizer, schedule.warmup_steps)
+    optimizer = torch.optim.AdamW(
+        head.parameters(), schedule.lr, weight_decay=schedule.weight_decay
+    )
+    steps = train.batches * schedule.max_epoch
+    scheduler = LambdaLR(optimizer, lambda step: schedule.rate_factor(step, steps))
     best = copy.deepcopy(head)
-    parts = {"head": head, "best": best, "optimizer": optimizer, "scheduler": scheduler}
+    parts: dict[str, Any] = {
+        "head": head,
+        "best": best,
+        "optimizer": optimizer,
+        "scheduler": scheduler,
+    }
     done, best_km = 0, math.inf
     if zipfile.is_zipfile(checkpoint):
         saved = torch.load(checkpoint, map_location="cpu", weights_only=True)
@@ -106,14 +118,16 @@ def train_head(
         log.info(f"  resuming after epoch {done}")
 
     for epoch in progress("epochs", range(done + 1, schedule.max_epoch + 1)):
-        for batch in train.draw(train.batches, np.random.default_rng([seed, epoch])):
-            predicted = head(batch.frames, batch.lengths)
-            targets = predicted.new_tensor(bounds.scale(batch.places))
+        rng = np.random.default_rng([seed, epoch])
+        torch.manual_seed(seed + epoch)  # so that a resumed run drops out alike
+        head.train()
+        for batch in train.draw(train.batches, rng):
+            targets = batch.frames.new_tensor(bounds.scale(batch.places))
             optimizer.zero_grad()
-            torch.nn.functional.smooth_l1_loss(predicted, targets).backward()
+            head.loss(head.evidence(batch.frames, batch.lengths), targets).backward()
             optimizer.step()
             scheduler.step()
-        error_km = _mean_error_km(head, dev, bounds)
+        error_km = float(_dev_results(head, dev, bounds, DEV_BATCHES)[0].mean())
         log.debug(f"epoch {epoch}: {error_km:.2f} km on dev")
         if error_km < best_km:
             best_km = error_km
@@ -122,4 +136,6 @@ def train_head(
             states = {name: part.state_dict() for name, part in parts.items()}
             torch.save({"epoch": epoch, "best_km": best_km, **states}, scratch)
     head.load_state_dict(best.state_dict())
+    if isinstance(head, DistributionHead):
+        head.calibrate(*_dev_results(head, dev, bounds, CALIBRATION_BATCHES))
     return best_km

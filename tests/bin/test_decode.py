@@ -135,3 +135,20 @@ def test_an_unsupported_setting_in_a_config_file_is_refused_too(bundle_dir, data
 def test_two_passes_need_a_head(finished, data, tmp_path):
     flags = espnet_flags(finished / "exp/demo/finetuned/model.pth", data, tmp_path, "--two_pass")
     assert "no coordinate head" in refusal(*flags, main=asr_inference.main)
+
+
+def test_pooling_gives_the_recipes_result_and_one_place_a_group(finished, tmp_path):
+    model, data = (
+        finished / "exp/demo/model",
+        shutil.copytree(finished / "data/demo/test", tmp_path / "d"),
+    )
+    (data / "utt2coords").unlink()
+    pooled = decode(model, data, tmp_path / "out", "--pool", "speaker", "--head", "distribution")
+    expected = outputs(finished / "exp/demo/decode/distribution_pooled")
+    assert pooled["1best_recog/text"] == expected["1best_recog/text"]
+    speakers, radii = read_texts(data / "utt2spk"), read_texts(tmp_path / "out/1best_recog/radius")
+    assert len({(speakers[key], radii[key]) for key in radii}) == len(set(speakers.values()))
+    write_tables(data, utt2spk="".join(f"{key} one\n" for key in speakers))
+    for pool, places in (("speaker", 1), ("recording", len(set(speakers.values())))):
+        assert "1best_recog/radius" not in decode(model, data, tmp_path / "out", "--pool", pool)
+        assert len(set(read_texts(tmp_path / "out/1best_recog/coords").values())) == places

@@ -123,7 +123,7 @@ def test_the_recipe_runs_through_on_the_gcnd_form(demo, finished, tmp_path, caps
     corpus = forms.write_gcnd(tmp_path / "gcnd", demo, copy_audio)
     (tmp_path / "c.yaml").write_text(f"{{extends: {TINY}, join_seconds: 10}}")
     flags = ["run", "--config", tmp_path / "c.yaml", "--corpus", corpus, "--work_dir", tmp_path]
-    flags += ["--backbone", finished / "exp/demo/backbone"]
+    flags += ["--backbone", finished / "exp/demo/backbone", "--stop_stage", 11]
     geo(*flags)
     assert "layer heavyNormalization" in (tmp_path / "exp/demo/RESULTS.md").read_text()
     test = kaldi.read_directory(tmp_path / "data/demo/test")

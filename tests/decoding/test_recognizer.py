@@ -45,7 +45,7 @@ def test_two_passes_are_the_head_on_the_plain_encoder_then_adapters_at_its_place
     recognizer, wave = Recognizer(bundle), noise(1.5)
     result = recognizer.transcribe(wave, 16000)
     encoded = bundle.backbone.model.encode(torch.tensor(wave)[None], torch.tensor([len(wave)]))
-    [place] = FLANDERS.unscale(bundle.head(*encoded).detach().numpy())
+    [place] = FLANDERS.unscale(bundle.heads["crh"](*encoded).detach().numpy())
     assert result.place == pytest.approx(place, abs=1e-4)
     assert result == recognizer.transcribe(wave, 16000, result.place)
 

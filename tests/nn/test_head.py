@@ -1,8 +1,11 @@
 import numpy as np
 import torch
 from scipy.special import softmax
+from torch import distributions
 
-from espnet_geo.nn.head import CoordinateHead, HeadSettings
+from espnet_geo.nn.heads.base import HeadSettings
+from espnet_geo.nn.heads.distribution import SETTINGS, DistributionHead
+from espnet_geo.nn.heads.regression import CoordinateHead
 from espnet_geo.nn.weights import count_parameters
 
 
@@ -26,3 +29,30 @@ def test_the_head_follows_the_formula_and_ignores_padding():
 
 def test_at_the_papers_width_it_has_about_150k_parameters():
     assert 145_000 < count_parameters(CoordinateHead(512, HeadSettings())) < 155_000
+
+
+def test_the_distribution_heads_loss_point_and_radius_follow_from_its_mixture():
+    torch.manual_seed(0)
+    head = DistributionHead(8, SETTINGS).eval().requires_grad_(False)
+    head.half_span_km = torch.tensor([40.0, 110.0])
+    evidence, target = (
+        head.evidence(torch.randn(1, 9, 8), torch.tensor([7])),
+        torch.tensor([[0.3, -0.2]]),
+    )
+    log_weights, centres, spreads = head.mixture(evidence)
+    parts = distributions.Independent(distributions.Normal(centres[0], spreads[0]), 1)
+    mixture = distributions.MixtureSameFamily(
+        distributions.Categorical(logits=log_weights[0]), parts
+    )
+    density = mixture.log_prob(target[0] * head.half_span_km)
+    torch.testing.assert_close(head.loss(evidence, target), -density - np.log(2 * np.pi))
+    torch.testing.assert_close(head.point(evidence)[0] * head.half_span_km, mixture.mean)
+    torch.testing.assert_close(head.radius_km(evidence)[0], mixture.variance.sum().sqrt())
+
+
+def test_a_calibrated_radius_holds_nine_in_ten_new_errors():
+    torch.manual_seed(0)
+    head, spreads = DistributionHead(8, SETTINGS), 1 + 30 * torch.rand(2, 5000)
+    errors = 3 * spreads * torch.randn(2, 5000, 2).norm(dim=2)
+    head.calibrate(errors[0], spreads[0])
+    assert 0.88 < (errors[1] <= head.radius_scale * spreads[1]).float().mean() < 0.92

@@ -10,14 +10,13 @@ from espnet_geo.data import kaldi
 from espnet_geo.geo.places import Place
 from espnet_geo.recipe.evaluation_steps import shuffle_places
 from espnet_geo.recipe.experiment import SYSTEMS
-from espnet_geo.scoring.word_errors import WordErrors, score_files
 from tests.helpers import TINY, geo, refusal
 
 
 def options(work, tmp_path, **settings):
     config = tmp_path / "config.yaml"
     config.write_text(yaml.safe_dump({"extends": str(TINY), **settings}))
-    return ["run", "--config", config, "--work_dir", work]
+    return ["run", "--config", config, "--work_dir", work, "--stop_stage", 11]
 
 
 def redone(capsys):
@@ -28,21 +27,9 @@ def dates(work):
     return {path: path.stat().st_mtime_ns for path in work.rglob("[!.]*") if path.is_file()}
 
 
-def test_the_table_holds_the_scores_of_the_written_hypotheses(finished):
-    exp = finished / "exp/demo"
-    rows = list(csv.DictReader((exp / "results/wer_by_region.csv").read_text().splitlines()))
-    assert [row["Trained"] for row in rows] == ["yes"] * 5 + ["no"] * 4 + ["", ""]
-    for name, system in SYSTEMS.items():
-        errors = score_files(
-            finished / "data/demo/test/text", exp / f"decode/{name}/1best_recog/text"
-        )
-        assert float(rows[-1][system.title]) == round(WordErrors.pooled(errors.values()).wer, 2)
-    assert "says nothing about GCND" in (exp / "RESULTS.md").read_text()
-
-
 def test_a_second_run_redoes_nothing_whatever_the_number_of_jobs(work, tmp_path, capsys):
     before = dates(work)
-    geo(*options(work, tmp_path), "--nj", 3)
+    geo(*options(work, tmp_path), "--nj", 3, "--stop_stage", 15)
     assert dates(work) == before
     assert "CRH+GLoRIA" in capsys.readouterr().out
 
@@ -52,9 +39,14 @@ def test_another_rank_redoes_the_stale_steps_and_says_why(work, tmp_path, capsys
     geo(*options(work, tmp_path, adapters={"rank": 2}))
     said = capsys.readouterr().err
     assert re.findall(r"(\w+): done in", said) == [
-        *("lora", "gloria", "decode_lora", "decode_gloria_oracle", "decode_crh_gloria"),
-        *("decode_gloria_shuffled", "score", "bundle"),
+        *("lora", "gloria"),
+        *(f"decode_{name}" for name, system in SYSTEMS.items() if system.adapters),
+        *("score", "bundle"),
     ]
+    results = (work / "exp/demo/RESULTS.md").read_text()
+    assert "## Location" in results
+    assert "not been run on this model: cost (stage 12), perturbation" in results
+    assert not (work / "exp/demo/results/atlas.png").exists()
     assert "gloria: redoing, as low_rank.rank changed" in said
     assert "trainable parameters" in said
     assert (work / "exp/demo/replaced/gloria/adapters.safetensors").read_bytes() == old

@@ -57,15 +57,16 @@ def test_the_gtrp_script_joins_each_places_words(tmp_path):
 
 @pytest.mark.slow
 def test_on_the_demo_a_predicted_place_closes_most_of_the_gap_to_the_true_one(tmp_path):
-    geo("run", "--work_dir", tmp_path)
-    table = (tmp_path / "exp/demo/results/wer_by_region.csv").read_text().splitlines()
-    pooled = list(csv.DictReader(table))[-1]
+    geo("run", "--work_dir", tmp_path, "--stop_stage", 10)
+    table = (tmp_path / "exp/demo/results/summary.csv").read_text().splitlines()
+    pooled = {row["System"]: row["WER, pooled"] for row in csv.DictReader(table)}
     lora, true, predicted, shuffled = (
         float(pooled[name])
         for name in ("LoRA", "GLoRIA, true place", "CRH+GLoRIA", "GLoRIA, shuffled")
     )
     assert predicted < lora < shuffled
     assert lora - predicted >= 0.75 * (lora - true)
+    assert lora - float(pooled["Distribution+GLoRIA, by speaker"]) >= 0.9 * (lora - true)
 
 
 def test_a_learning_rate_in_short_form_is_a_number(tmp_path):

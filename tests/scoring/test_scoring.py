@@ -1,14 +1,10 @@
 import csv
 import json
-from pathlib import Path
 from random import Random
 
 import editdistance
 import pytest
 
-from espnet_geo.data.utterance import Utterance
-from espnet_geo.geo.places import Place
-from espnet_geo.reports.by_region import table_by_region
 from espnet_geo.reports.table import ResultTable
 from espnet_geo.scoring.word_errors import WordErrors
 from tests.helpers import geo, refusal, write_tables
@@ -49,22 +45,6 @@ def test_the_way_a_file_was_saved_makes_no_error(tmp_path, capsys):
 def test_other_utterances_are_refused(tmp_path, hyp, message):
     write_tables(tmp_path, ref="a ja\nb nee\n", hyp=hyp)
     assert message in refusal("score", "--ref", tmp_path / "ref", "--hyp", tmp_path / "hyp")
-
-
-def test_the_table_has_the_mean_of_regions_and_the_pooled_figure():
-    here = Place(0, 0)
-    utterances = [
-        Utterance("a", "a", Path(), text="w", place=here, region="new"),
-        Utterance("b", "b", Path(), text="w w w w", place=here, region="old"),
-    ]
-    errors = {"S": {"a": WordErrors(1, 1), "b": WordErrors(4, 1)}}
-    km = pytest.approx(111.2, abs=0.1)
-    assert table_by_region(utterances, {"old"}, errors, {"km": {"b": Place(1, 0)}}).rows == [
-        ["old", "yes", 4, 25, km],
-        ["new", "no", 1, 100, None],
-        ["Mean of regions", "", None, 62.5, km],
-        ["All, pooled", "", 5, 40, km],
-    ]
 
 
 def test_a_regions_name_stays_text():

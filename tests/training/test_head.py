@@ -4,11 +4,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from espnet2.schedulers.warmup_lr import WarmupLR
 
 from espnet_geo.backbones.espnet import Backbone
 from espnet_geo.data import kaldi
 from espnet_geo.data.speech import waveforms
-from espnet_geo.nn.head import CoordinateHead, HeadSettings
+from espnet_geo.nn.heads.base import HeadSettings
+from espnet_geo.nn.heads.regression import CoordinateHead
 from espnet_geo.training.encoder_cache import EncoderCache
 from espnet_geo.training.head import Stretches, train_head
 from espnet_geo.training.head_schedule import HeadSchedule
@@ -63,3 +65,11 @@ def test_the_cache_holds_the_stock_encoders_output(finished):
         for _, samples in waveforms(said, 16000)
     ]
     np.testing.assert_allclose(cache.frames[start : start + count], torch.cat(expected), atol=5e-3)
+
+
+def test_the_default_schedule_is_espnets():
+    scheduler = WarmupLR(optimizer := torch.optim.SGD([torch.zeros(1)], 1.0), SCHEDULE.warmup_steps)
+    for step in range(30):
+        assert SCHEDULE.rate_factor(step, 30) == pytest.approx(scheduler.get_last_lr()[0])
+        optimizer.step()
+        scheduler.step()

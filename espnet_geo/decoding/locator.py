@@ -1,0 +1,89 @@
+"""The first pass: adapters off, the encoder up to the head's block, and the head."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from itertools import batched
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from espnet_geo.backbones.espnet import Backbone, padded
+from espnet_geo.bundle import Bundle
+from espnet_geo.errors import InputError
+from espnet_geo.geo.places import Place
+from espnet_geo.nn.heads.base import Evidence, merge
+
+# The heads are trained on at most this much, and the paper gains little past half of it.
+POOL_SECONDS = 60.0
+UTTERANCES_AT_ONCE = 32
+
+
+class Location(NamedTuple):
+    place: Place
+    radius_km: float | None = None  # holds the true place 9 times in 10, inside the model's area
+
+
+def usable_features(backbone: Backbone, speech: np.ndarray) -> Tensor | str:
+    """The features, or why this speech can have no text and no place."""
+    if not np.isfinite(speech).all():
+        return "the audio holds NaN or infinity"
+    if (features := backbone.features(speech)) is None:
+        return "too short to decode"
+    return features if speech.any() else "the audio is all zeros"
+
+
+class Locator:
+    def __init__(self, bundle: Bundle, head: str) -> None:
+        if head not in bundle.heads:
+            mend = f"use {' or '.join(bundle.heads)}" if bundle.heads else "give the place"
+            raise InputError(f"{bundle.backbone.origin}: has no coordinate head {head}; {mend}")
+        assert bundle.bounds
+        self._backbone, self._head, self._bounds = (
+            bundle.backbone,
+            bundle.heads[head],
+            bundle.bounds,
+        )
+
+    def each(self, frames: Sequence[Tensor]) -> list[Location]:
+        """From subsampled utterances, given longest first."""
+        return self._locations(self._evidence(frames))
+
+    @torch.inference_mode()
+    def pooled[G: Hashable](
+        self, speech: Iterable[tuple[G, np.ndarray]], seconds: float = POOL_SECONDS
+    ) -> dict[G, Location]:
+        """One place for each group, from its utterances until `seconds` of them are heard."""
+        backbone, heard = self._backbone, defaultdict[G, float](float)
+
+        def needed() -> Iterable[tuple[G, Tensor]]:
+            for group, samples in speech:
+                if heard[group] < seconds and isinstance(
+                    features := usable_features(backbone, samples), Tensor
+                ):
+                    heard[group] += len(features) / backbone.features_per_second
+                    yield group, backbone.subsample(features)
+
+        gathered = defaultdict[G, list[Evidence]](list)
+        for batch in batched(needed(), UTTERANCES_AT_ONCE):
+            groups, frames = zip(*sorted(batch, key=lambda item: -len(item[1])), strict=True)
+            evidence = self._evidence(frames)
+            for index, group in enumerate(groups):
+                gathered[group].append(evidence.row(index))
+        return {group: self._locations(merge(parts))[0] for group, parts in gathered.items()}
+
+    def _evidence(self, frames: Sequence[Tensor]) -> Evidence:
+        backbone, block = self._backbone, self._head.settings.block
+        batches = (frames[rows] for rows in backbone.encoder_batches(frames))
+        encoded = [
+            row for batch in batches for row in backbone.encode(backbone.model, batch, block)
+        ]
+        frames_in_rows, lengths = padded(encoded)
+        return self._head.evidence(frames_in_rows.float(), lengths)
+
+    def _locations(self, evidence: Evidence) -> list[Location]:
+        places = self._bounds.unscale(self._head.point(evidence).cpu().numpy())
+        if (radii := self._head.radius_km(evidence)) is None:
+            return list(map(Location, places))
+        return [Location(p, round(km, 2)) for p, km in zip(places, radii.tolist(), strict=True)]

@@ -1,0 +1,1 @@
+"""The heads that hear where speech is from, one a file."""

@@ -1,0 +1,74 @@
+"""A head that gives a distribution over places: a Gaussian mixture, with a calibrated radius."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from espnet_geo.nn.heads.base import Evidence, Head, HeadSettings, attend
+
+SETTINGS = HeadSettings(pooling_heads=8, scorer_hidden=128, hidden=128)
+COMPONENTS = 3
+COVERAGE = 0.9
+DROPOUT = 0.15
+USUAL_FRAMES = 250  # about 10 s
+# A component's spread, as a share of the map's longer half-span.
+USUAL_SPREAD, LEAST_SPREAD = 0.2, 0.01
+
+
+class DistributionHead(Head):
+    half_span_km: Tensor
+    radius_scale: Tensor
+
+    def __init__(self, width: int, settings: HeadSettings) -> None:
+        super().__init__(width, settings)
+        features = settings.scorer_hidden
+        self.listener = nn.Sequential(nn.Dropout(DROPOUT), nn.Linear(width, features), nn.ReLU())
+        self.scorer = nn.Linear(features, settings.pooling_heads)
+        self.mixer = nn.Sequential(
+            nn.LayerNorm(features),
+            nn.Linear(features, settings.hidden),
+            nn.GELU(),
+            nn.Linear(settings.hidden, 5 * COMPONENTS),
+        )
+        # The spread falls with a power of the duration, which a mean over frames does not show.
+        self.sharpening = nn.Parameter(torch.zeros(()))
+        self.register_buffer("half_span_km", torch.ones(2))
+        self.register_buffer("radius_scale", torch.ones(()))
+
+    def evidence(self, frames: Tensor, lengths: Tensor) -> Evidence:
+        heard = self.listener(frames)
+        means, log_weights, _ = attend(heard, self.scorer(heard), lengths)
+        # Each pooling head keeps its own slice of the features.
+        own = means.unflatten(2, (means.size(1), -1)).diagonal(dim1=1, dim2=2).mT
+        return Evidence(own, log_weights, lengths)
+
+    def mixture(self, evidence: Evidence) -> tuple[Tensor, Tensor, Tensor]:
+        """Log weights (stretches, components); centres and spreads (..., 2), in km."""
+        outputs = self.mixer(evidence.means.flatten(1)).unflatten(1, (COMPONENTS, 5))
+        narrowing = (evidence.frames / USUAL_FRAMES)[:, None, None] ** -self.sharpening
+        spreads = USUAL_SPREAD * nn.functional.softplus(outputs[..., 3:]) * narrowing + LEAST_SPREAD
+        centres = outputs[..., 1:3] * self.half_span_km
+        return outputs[..., 0].log_softmax(dim=1), centres, spreads * self.half_span_km.max()
+
+    def point(self, evidence: Evidence) -> Tensor:
+        log_weights, centres, _ = self.mixture(evidence)
+        return ((log_weights.exp()[..., None] * centres).sum(1) / self.half_span_km).clamp(-1, 1)
+
+    def radius_km(self, evidence: Evidence) -> Tensor:
+        """The root mean square distance from the point, scaled as `calibrate` found."""
+        log_weights, centres, spreads = self.mixture(evidence)
+        offsets = centres - (self.point(evidence) * self.half_span_km)[:, None]
+        squared = (offsets.square() + spreads.square()).sum(dim=2)
+        return self.radius_scale * (log_weights.exp() * squared).sum(dim=1).sqrt()
+
+    def loss(self, evidence: Evidence, targets: Tensor) -> Tensor:
+        log_weights, centres, spreads = self.mixture(evidence)
+        misses = (centres - (targets * self.half_span_km)[:, None]) / spreads
+        log_densities = -(misses.square() / 2 + spreads.log()).sum(dim=2)
+        return -(log_weights + log_densities).logsumexp(dim=1).mean()
+
+    def calibrate(self, errors_km: Tensor, radii_km: Tensor) -> None:
+        """Rescale the radius, so that it would have held COVERAGE of these errors."""
+        ratios = (errors_km / radii_km).sort().values
+        self.radius_scale *= ratios[min(len(ratios), math.ceil(COVERAGE * (len(ratios) + 1))) - 1]

@@ -1,0 +1,31 @@
+"""The paper's coordinate regression head (CRH): encoder frames in, a point on the map out."""
+
+from torch import Tensor, nn
+
+from espnet_geo.nn.heads.base import Evidence, Head, HeadSettings, attend
+
+
+class CoordinateHead(Head):
+    def __init__(self, width: int, settings: HeadSettings) -> None:
+        super().__init__(width, settings)
+        self.scorer = nn.Sequential(
+            nn.Linear(width, settings.scorer_hidden),
+            nn.Tanh(),
+            nn.Linear(settings.scorer_hidden, settings.pooling_heads),
+        )
+        self.regressor = nn.Sequential(
+            nn.Linear(settings.pooling_heads * width, settings.hidden),
+            nn.ReLU(),
+            nn.Linear(settings.hidden, 2),
+            nn.Tanh(),
+        )
+
+    def evidence(self, frames: Tensor, lengths: Tensor) -> Evidence:
+        return attend(frames, self.scorer(frames), lengths)
+
+    def point(self, evidence: Evidence) -> Tensor:
+        coords: Tensor = self.regressor(evidence.means.flatten(1))
+        return coords
+
+    def loss(self, evidence: Evidence, targets: Tensor) -> Tensor:
+        return nn.functional.smooth_l1_loss(self.point(evidence), targets)

@@ -1,0 +1,112 @@
+"""The stages after training: what each reads, what it writes, and which function does the work."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from espnet_geo.data import kaldi
+from espnet_geo.recipe.experiment import HEADS, SYSTEMS, TRAINED, Experiment
+from espnet_geo.recipe.planning import deferred, speech_files, tables_in
+from espnet_geo.recipe.records import Record, Step
+
+
+def decode(run: Experiment) -> Iterator[Step]:
+    for name, system in SYSTEMS.items():
+        told = ["utt2coords"] if system.places in ("true", "shuffled") else []
+        tables = tables_in(run.evaluated, names=(*kaldi.SPEECH_TABLES, *told))
+        if system.places == "centre":
+            tables.append(run.data / "train" / "utt2coords")
+        yield Step(
+            f"decode_{name}",
+            deferred("evaluation_steps:decode", run, name),
+            settings=run.config.decoding | {"seed": run.config.seed},
+            inputs=[*run.model_files(system.backbone), *run.parts_of(system), *tables],
+            bulk_inputs=speech_files(run.evaluated),
+            folders=[run.exp / "decode" / name],
+        )
+
+
+def _whole_model(run: Experiment) -> list[Path]:
+    return [*run.model_files("finetuned"), *map(run.part, ("gloria", *HEADS))]
+
+
+def bundle(run: Experiment) -> Iterator[Step]:
+    job, inputs = (
+        deferred("evaluation_steps:write_bundle", run),
+        [*run.note_files, *_whole_model(run)],
+    )
+    yield Step("bundle", job, run.config.decoding, inputs, [run.exp / "model"], trains=True)
+
+
+def _study(run: Experiment, name: str, settings: dict[str, Any], inputs: list[Path]) -> Step:
+    return Step(
+        name,
+        deferred(f"studies:{name}", run),
+        settings,
+        [*inputs, *tables_in(run.evaluated)],
+        folders=[run.study(name)],
+        bulk_inputs=speech_files(run.evaluated),
+    )
+
+
+def _gloria(run: Experiment) -> list[Path]:
+    return [*run.model_files("finetuned"), run.part("gloria")]
+
+
+def location(run: Experiment) -> Iterator[Step]:
+    heads = [*run.model_files("finetuned"), *map(run.part, HEADS)]
+    yield _study(run, "location", {"durations": run.config.studies.durations}, heads)
+    yield _study(run, "cost", run.config.decoding, _whole_model(run))
+
+
+def perturbation(run: Experiment) -> Iterator[Step]:
+    settings = {"radii_km": run.config.studies.radii_km, "seed": run.config.seed}
+    area = run.boundary or run.data / "all" / "utt2coords"
+    yield _study(run, "perturbation", run.config.decoding | settings, [*_gloria(run), area])
+
+
+def atlas(run: Experiment) -> Iterator[Step]:
+    settings = {"components": run.config.studies.components, "seed": run.config.seed}
+    yield _study(run, "atlas", settings, [*_gloria(run), *tables_in(run.data / "train")])
+
+
+def words(run: Experiment) -> Iterator[Step]:
+    settings = run.config.decoding | {"utterances": run.config.studies.word_utterances}
+    yield _study(run, "words", settings, [*_gloria(run), run.atlas_file])
+
+
+_STUDIES: list[Callable[[Experiment], Iterator[Step]]] = [location, perturbation, atlas, words]
+
+
+def _current_studies(run: Experiment) -> list[str]:
+    """A study of an earlier model, or with other settings, must not pass for this run's."""
+    steps = (step for stage in _STUDIES for step in stage(run))
+    current = [
+        step.name
+        for step in steps
+        if all(map(Path.is_file, step.inputs))
+        and Record(run.record(step.name), step, run.work_dir).is_current
+    ]
+    return [name for name in current if name != "words" or "atlas" in current]
+
+
+def score(run: Experiment) -> Iterator[Step]:
+    studies = _current_studies(run)
+    located = (name for name, system in SYSTEMS.items() if system.head)
+    yield Step(
+        "score",
+        deferred("report:write_report", run, studies),
+        settings={"studies": studies},
+        inputs=[
+            *run.note_files,
+            *tables_in(run.evaluated, run.data / "train"),
+            *map(run.hypotheses, (*SYSTEMS, *run.outside_systems())),
+            *(run.hypotheses(name).with_name("coords") for name in located),
+            *map(run.summary, TRAINED),
+            *map(run.record, ("gloria", "crh", "finetuned", "decode_lora")),
+            *(path for name in studies for path in sorted(run.study(name).iterdir())),
+            *filter(None, [run.boundary]),
+        ],
+        folders=[run.exp / "results"],
+        reused=run.exp / "RESULTS.md",
+    )
