@@ -23,7 +23,7 @@ from espnet2.bin.asr_inference import Speech2Text
 from espnet_geo.scoring.table import Cell, ResultTable
 
 import espnet_geo
-from espnet_geo.backbones.espnet import Backbone
+from espnet_geo.backbones.espnet import EspnetBackbone
 from espnet_geo.bundle import Bundle
 from espnet_geo.data.audio import SAMPLE_RATE
 from espnet_geo.data.kaldi import write_table
@@ -38,13 +38,24 @@ from espnet_geo.recipe.config import load_config
 TOKENS_PER_SECOND = 4
 
 
+def stock_shaped(cascaded: dict[str, Any]) -> dict[str, Any]:
+    """Stock ESPnet cannot load the paper's model, so it is timed on that one's Conformer."""
+    return {
+        "frontend_conf": {"n_mels": 80, "win_length": 400, "hop_length": 160},
+        "encoder": "conformer",
+        "encoder_conf": cascaded["encoder_conf"] | {"interctc_layer_idx": []},
+        "decoder": "transformer",
+        "decoder_conf": cascaded["decoder_conf"],
+    }
+
+
 def write_models(folder: Path) -> Bundle:
     """A bundle in `ours`, and its backbone alone in `stock`."""
     config = load_config("paper")
     words = [f"w{number}" for number in range(config.tokens.size - 3)]
     tokens = {"token_type": "word", "token_list": ["<blank>", "<unk>", *words, "<sos/eos>"]}
-    backbone = Backbone(config.model | tokens)
-    settings = AdapterSettings("gloria", config.adapters.rank, config.adapters.targets)
+    backbone = EspnetBackbone(stock_shaped(config.model) | tokens)
+    settings = AdapterSettings("gloria", config.adapters.rank, backbone.default_targets)
     adapters, head = (
         Adapters(backbone.model, settings),
         CoordinateHead(backbone.width, HeadSettings()),

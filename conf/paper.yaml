@@ -1,4 +1,4 @@
-# The settings of Predict-Then-Adapt, on a stock ESPnet Conformer of the paper's dimensions.
+# The settings of Predict-Then-Adapt, with its cascaded backbone of 180M parameters.
 # Needs --corpus, and either --backbone or --standard_corpus. docs/method.md marks the choices that
 # the papers leave open.
 
@@ -6,7 +6,8 @@ tokens: {size: 5000, kind: unigram}
 
 # Used only without --backbone.
 model:
-  frontend_conf: {n_mels: 80, win_length: 400, hop_length: 160}
+  input_size: 83 # Kaldi's 80 fbank and 3 pitch features
+  frontend: null
   normalize: utterance_mvn
   encoder: conformer
   encoder_conf:
@@ -17,9 +18,21 @@ model:
     macaron_style: true
     cnn_module_kernel: 31
     rel_pos_type: latest
-  decoder: transformer
+    interctc_layer_idx: [6]
+  subtitle_encoder: transformer
+  subtitle_encoder_conf: {output_size: 512, attention_heads: 8, linear_units: 2048, num_blocks: 6}
+  decoder: multi_transformer
   decoder_conf: {attention_heads: 8, linear_units: 2048, num_blocks: 6}
-  model_conf: {ctc_weight: 0.3, lsm_weight: 0.1}
+  subtitle_decoder: multi_transformer
+  subtitle_decoder_conf: {attention_heads: 8, linear_units: 2048, num_blocks: 6}
+  model_conf:
+    condition_asr_decoder: true
+    condition_subtitle_decoder: true
+    fix_conditioning: true
+    ctc_weight: 0.3
+    interctc_weight: 0.3
+    lsm_weight_asr: 0.1
+    lsm_weight_mt: 0.1
 
 training:
   optim: adam
@@ -43,7 +56,6 @@ finetuning: {max_epoch: 5}
 
 adapters:
   rank: 128
-  targets: ["encoder.*.feed_forward*", src_attn]
   orthogonality: 0.8
   entropy: 5.0
 

@@ -1,15 +1,17 @@
 """Dialect speech recognition that needs no metadata."""
 
 import os
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from espnet_geo.errors import InputError
 
+# torch takes seconds to import, and most commands do without it.
 if TYPE_CHECKING:
+    import numpy as np
+
     from espnet_geo.decoding.recognizer import Recognizer
 
-__all__ = ["InputError", "load"]
+__all__ = ["InputError", "fbank_pitch", "load"]
 
 
 def load(
@@ -17,11 +19,29 @@ def load(
     device: str = "cpu",
     dtype: str = "float32",
     head: str | None = None,
+    language: str | None = None,
+    decoder: str | None = None,
     **search: Any,
 ) -> "Recognizer":
-    """Load a bundle or a stock ESPnet model's folder. `search` takes `beam_size` and the like."""
-    # torch takes seconds to import, and most commands do without it.
+    """Load a bundle or a backbone: a folder, a packed archive or a Hugging Face name.
+
+    `search` takes `beam_size` and the like.
+    """
+    from espnet_geo.backbones.sources import model_folder
+
+    folder = model_folder(os.fspath(model))
+
     from espnet_geo.bundle import Bundle
     from espnet_geo.decoding.recognizer import Recognizer
 
-    return Recognizer(Bundle.load(Path(model)).to(device, dtype), head, **search)
+    choices = {
+        name: value for name, value in (("language", language), ("decoder", decoder)) if value
+    }
+    return Recognizer(Bundle.load(folder, choices=choices).to(device, dtype), head, **search)
+
+
+def fbank_pitch(waveform: "np.ndarray") -> "np.ndarray":
+    """Kaldi's 80 fbank and 3 pitch features: 16 kHz floats in [-1, 1] to (frames, 83)."""
+    from espnet_geo.backbones import kaldi_features
+
+    return kaldi_features.fbank_pitch(waveform)

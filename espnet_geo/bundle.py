@@ -1,7 +1,7 @@
 """A model with all that it needs: backbone, adapters, heads and map."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -9,7 +9,8 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from espnet_geo.backbones.espnet import Backbone
+from espnet_geo.backbones.base import Backbone
+from espnet_geo.backbones.loading import load_backbone
 from espnet_geo.errors import InputError
 from espnet_geo.files import read_json, write_text
 from espnet_geo.geo.bounds import Bounds
@@ -59,14 +60,16 @@ class Bundle:
     note: str = ""
 
     @classmethod
-    def load(cls, folder: Path, backbone: Backbone | None = None) -> Self:
-        """A bundle, or a stock ESPnet model's folder. `backbone` stands in for the folder's."""
+    def load(
+        cls, folder: Path, backbone: Backbone | None = None, choices: Mapping[str, str] = {}
+    ) -> Self:
+        """A bundle, or a plain model's folder. `backbone` stands in for the folder's."""
         if not (folder / INDEX).exists():
             if any((folder / name).exists() for name in PART_FILES.values()):
                 raise InputError(
                     f"{folder}: has no {INDEX}; give a whole bundle, such as exp/NAME/model"
                 )
-            return cls(backbone or Backbone.load(folder))
+            return cls(backbone or load_backbone(folder, choices))
         index = read_json(folder / INDEX)
         if index.get("format") != FORMAT:
             raise InputError(
@@ -81,7 +84,11 @@ class Bundle:
             search, note = dict(index["search"]), str(index["note"])
         except (KeyError, TypeError, ValueError, AttributeError) as error:
             raise InputError(f"{folder / INDEX}: is damaged ({error!r}); copy it again") from error
-        bundle = cls(backbone or Backbone.load(folder), bounds=bounds, search=search, note=note)
+        if choices:
+            raise InputError(
+                f"{folder}: keeps the {min(choices)} it was trained with; leave it out"
+            )
+        bundle = cls(backbone or load_backbone(folder), bounds=bounds, search=search, note=note)
         for path in files:
             bundle.add(path)
         return bundle
@@ -122,7 +129,7 @@ class Bundle:
         return self
 
     def save(self, folder: Path) -> None:
-        self.backbone.save(folder / "model.safetensors")
+        self.backbone.save(folder, portable=True)
         present: list[Part | None] = [self.adapters, *self.heads.values()]
         parts = {_kind_of(part): part for part in present if part is not None}
         for name, part in parts.items():
@@ -138,13 +145,13 @@ class Bundle:
         write_text(folder / INDEX, json.dumps(index, indent=2, ensure_ascii=False) + "\n")
 
     def export(self, folder: Path, place: Place | None) -> None:
-        """Write a stock ESPnet model: the backbone, or with a place the adapters folded into it."""
+        """Write the backbone in its own format; with a place, with the adapters folded in."""
         state = None
         if place:
             if not self.adapters:
                 raise InputError(f"{self.backbone.origin}: has no adapters to fold in at a place")
             state = self.adapters.folded(self.backbone.model, self.coords([place]))
-        self.backbone.save(folder / "model.pth", state)
+        self.backbone.save(folder, state)
 
     def to(self, device: str, dtype: str = "float32") -> Self:
         """Gates and the heads stay in float32."""

@@ -6,7 +6,7 @@ import soundfile
 import torch
 from espnet2.bin.asr_inference import Speech2Text
 
-from espnet_geo.backbones.espnet import Backbone
+from espnet_geo.backbones.espnet import EspnetBackbone
 from espnet_geo.bin import cli
 from espnet_geo.bundle import Bundle
 from espnet_geo.data.corpus import import_corpus
@@ -75,7 +75,7 @@ def random_backbone(seed=0, encoder="conformer", words=40, model_conf=None, **en
     sizes = {"attention_heads": 2, "linear_units": 24, "num_blocks": 2}
     if encoder == "conformer":
         encoder_conf = {"macaron_style": True, "rel_pos_type": "latest"} | encoder_conf
-    backbone = Backbone(
+    backbone = EspnetBackbone(
         {
             "token_type": "word",
             "token_list": ["<blank>", "<unk>", *(f"w{n}" for n in range(words)), "<sos/eos>"],

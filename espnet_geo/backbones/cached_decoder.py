@@ -1,14 +1,15 @@
-"""ESPnet's Transformer decoder, one token at a time, without repeated work.
+"""A pre-norm Transformer decoder, one token at a time, without repeated work.
 
 Keys and values of the encoder's output are projected once an utterance and shared by its beam.
 Those of past tokens are kept once an utterance too, as a tree: a hypothesis attends to its own
 ancestors through a mask, so reordering the beam moves the mask and not the cache.
 """
 
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import pad, scaled_dot_product_attention
 
 from espnet_geo.nn.low_rank import keep_rows
@@ -16,39 +17,72 @@ from espnet_geo.nn.low_rank import keep_rows
 # The cache is cleared of abandoned branches once in this many steps.
 SPARE_STEPS = 6
 
-
-def _heads(attention: Any, x: Tensor) -> Tensor:
-    """(utterances, items, width) to (utterances, heads, items, width / heads)."""
-    return x.view(*x.shape[:2], attention.h, attention.d_k).transpose(1, 2)
+Layer = Callable[[Tensor], Tensor]
 
 
-def _keys_values(attention: Any, x: Tensor) -> Tensor:
-    keys = attention.k_norm(_heads(attention, attention.linear_k(x)))
-    return torch.stack([keys, _heads(attention, attention.linear_v(x))], dim=1)
+class Attention(NamedTuple):
+    heads: int
+    query: Layer
+    key: Layer
+    value: Layer
+    output: Layer
+    query_norm: Layer = nn.Identity()
+    key_norm: Layer = nn.Identity()
+
+    def _split(self, x: Tensor) -> Tensor:
+        """(utterances, items, width) to (utterances, heads, items, width / heads)."""
+        return x.view(*x.shape[:2], self.heads, -1).transpose(1, 2)
+
+    def keys_values(self, x: Tensor) -> Tensor:
+        keys = self.key_norm(self._split(self.key(x)))
+        return torch.stack([keys, self._split(self.value(x))], dim=1)
+
+    def attend(self, x: Tensor, keys_values: Tensor, mask: Tensor) -> Tensor:
+        queries = self.query_norm(self._split(self.query(x)))
+        mixed = scaled_dot_product_attention(queries, keys_values[:, 0], keys_values[:, 1], mask)
+        return self.output(mixed.transpose(1, 2).flatten(2))
 
 
-def _attend(attention: Any, x: Tensor, keys_values: Tensor, mask: Tensor) -> Tensor:
-    queries = attention.q_norm(_heads(attention, attention.linear_q(x)))
-    mixed = scaled_dot_product_attention(queries, keys_values[:, 0], keys_values[:, 1], mask)
-    output: Tensor = attention.linear_out(mixed.transpose(1, 2).flatten(2))
-    return output
+class Block(NamedTuple):
+    norms: Sequence[Layer]  # before each attention, and then before the feed-forward layer
+    attentions: Sequence[Attention]  # to the past, and then to each memory
+    feed_forward: Layer
 
 
 class CachedDecoder:
-    def __init__(self, decoder: Any, encoded: Tensor, lengths: Tensor) -> None:
-        """`decoder` is a view that this search has to itself."""
-        self._decoder = decoder
+    def __init__(
+        self,
+        decoder: nn.Module,
+        blocks: Sequence[Block],
+        embed: Callable[[Tensor, int], Tensor],
+        output: Callable[[Tensor, int], Tensor],
+        memories: Sequence[Tensor],
+        lengths: Tensor,
+    ) -> None:
+        """`decoder` is a view that this search has to itself, and `blocks` are its layers.
+
+        `embed` and `output` take the position too.
+        """
+        self._decoder, self._blocks, self._embed, self._output = decoder, blocks, embed, output
         self._position = 0
-        # By layer, (utterances, 2, heads, frames or nodes, width / heads).
-        self._memory = [_keys_values(layer.src_attn, encoded) for layer in decoder.decoders]
-        self._past = [memory[:, :, :, :0] for memory in self._memory]
-        frames = torch.arange(encoded.size(1), device=encoded.device)
+        # By block, (utterances, 2, heads, frames or nodes, width / heads).
+        self._memories = [
+            [cross.keys_values(m) for cross, m in zip(block.attentions[1:], memories, strict=True)]
+            for block in blocks
+        ]
+        self._past = [own[0][:, :, :, :0] for own in self._memories]
+        frames = torch.arange(memories[0].size(1), device=lengths.device)
         self._heard = (frames < lengths[:, None])[:, None, None]
         # (utterances, hypotheses, nodes)
-        self._ancestors = self._heard.new_zeros(len(encoded), 1, 0)
+        self._ancestors = self._heard.new_zeros(len(lengths), 1, 0)
 
     def step(self, tokens: Tensor) -> Tensor:
         """The last tokens to log probabilities, (utterances, hypotheses, vocabulary)."""
+        position = self._position
+        return self._output(self.feed(tokens), position).float().log_softmax(dim=2)
+
+    def feed(self, tokens: Tensor) -> Tensor:
+        """Take in tokens, (utterances, hypotheses), and return the last block's output."""
         count, width = tokens.shape
         if self._ancestors.size(2) + width > self._past[0].size(3):
             self._make_room(SPARE_STEPS * width)
@@ -56,35 +90,27 @@ class CachedDecoder:
         own = torch.eye(width, dtype=torch.bool, device=tokens.device).expand(count, -1, -1)
         self._ancestors = torch.cat([self._ancestors, own], dim=2)
 
-        x = self._embed(tokens)
-        for layer, memory, past in zip(
-            self._decoder.decoders, self._memory, self._past, strict=True
-        ):
-            past, normed = past[:, :, :, : start + width], layer.norm1(x)
-            past[:, :, :, start:] = _keys_values(layer.self_attn, normed)
-            x = x + _attend(layer.self_attn, normed, past, self._ancestors[:, None])
-            x = x + _attend(layer.src_attn, layer.norm2(x), memory, self._heard)
-            x = x + layer.feed_forward(layer.norm3(x))
-        logits: Tensor = self._decoder.output_layer(self._decoder.after_norm(x))
-        return logits.float().log_softmax(dim=2)
+        x = self._embed(tokens, self._position)
+        self._position += 1
+        for block, memories, past in zip(self._blocks, self._memories, self._past, strict=True):
+            (first_norm, *norms, last_norm), (to_past, *crosses) = block.norms, block.attentions
+            past, normed = past[:, :, :, : start + width], first_norm(x)
+            past[:, :, :, start:] = to_past.keys_values(normed)
+            x = x + to_past.attend(normed, past, self._ancestors[:, None])
+            for norm, cross, memory in zip(norms, crosses, memories, strict=True):
+                x = x + cross.attend(norm(x), memory, self._heard)
+            x = x + block.feed_forward(last_norm(x))
+        return x
 
     def follow(self, parents: Tensor) -> None:
         """Let each new hypothesis continue the one at `parents`, (utterances, hypotheses)."""
         self._ancestors = self._ancestors.take_along_dim(parents[..., None], dim=1)
 
     def keep(self, rows: Tensor) -> None:
-        self._memory = [memory[rows] for memory in self._memory]
+        self._memories = [[memory[rows] for memory in own] for own in self._memories]
         self._past = [past[rows] for past in self._past]
         self._heard, self._ancestors = self._heard[rows], self._ancestors[rows]
         keep_rows(self._decoder, rows)
-
-    def _embed(self, tokens: Tensor) -> Tensor:
-        embedding, positions = self._decoder.embed
-        x: Tensor = embedding(tokens) * positions.xscale
-        positions.extend_pe(x.new_empty(1, self._position + 1))
-        x += positions.pe[0, self._position]
-        self._position += 1
-        return x
 
     def _make_room(self, spare: int) -> None:
         needed = self._ancestors.any(dim=1)

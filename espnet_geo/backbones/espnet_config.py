@@ -2,11 +2,17 @@
 
 import copy
 import io
+import tempfile
 from collections.abc import Mapping
 from contextlib import redirect_stderr
+from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from espnet_geo.backbones.model_files import IN_WEIGHTS
 from espnet_geo.errors import InputError
+from espnet_geo.files import read_text
 
 # On import, ESPnet prints a failure about Flash Attention, which nothing here needs.
 with redirect_stderr(io.StringIO()):
@@ -20,7 +26,7 @@ with redirect_stderr(io.StringIO()):
     from espnet2.layers.global_mvn import GlobalMVN
     from espnet2.layers.utterance_mvn import UtteranceMVN
 
-_CLASSES: dict[str, dict[str | None, Any]] = {
+CLASSES: dict[str, dict[str | None, Any]] = {
     "frontend": {"default": DefaultFrontend, None: None},
     "normalize": {"utterance_mvn": UtteranceMVN, "global_mvn": GlobalMVN, None: None},
     "encoder": {
@@ -42,9 +48,9 @@ _DEFAULTS: dict[str, Any] = {
 
 # The first value is what an absent setting means. Unlisted ones would decode wrongly, or
 # fetch and run code.
-_SUPPORTED: dict[str, tuple[object, ...]] = {
+SUPPORTED: dict[str, tuple[object, ...]] = {
     "model": ("espnet",),
-    **{name: tuple(classes) for name, classes in _CLASSES.items()},
+    **{name: tuple(classes) for name, classes in CLASSES.items()},
     "preencoder": (None,),
     "postencoder": (None,),
     "use_adapter": (False,),
@@ -59,14 +65,28 @@ _SUPPORTED: dict[str, tuple[object, ...]] = {
 }
 
 
-def model_config(config: Mapping[str, Any]) -> dict[str, Any]:
-    model = copy.deepcopy({key: config.get(key, default) for key, default in _DEFAULTS.items()})
+def model_config(
+    config: Mapping[str, Any],
+    more_defaults: Mapping[str, Any] = {},
+    supported: Mapping[str, tuple[object, ...]] = SUPPORTED,
+) -> dict[str, Any]:
+    defaults = _DEFAULTS | dict(more_defaults)
+    model = copy.deepcopy({key: config.get(key, default) for key, default in defaults.items()})
+    for key in model:
+        if key.endswith("_conf"):
+            model[key] = model[key] or {}
+        elif key.endswith("token_list") and isinstance(model[key], str):
+            model[key] = [
+                line[0] + line[1:].rstrip()
+                for line in read_text(Path(model[key])).split("\n")
+                if line
+            ]
     if not isinstance(model["token_list"], list):
         raise InputError(
             "token_list must list the tokens, as in the config.yaml that training writes"
         )
     settings = {**config, **model}
-    for setting, values in _SUPPORTED.items():
+    for setting, values in supported.items():
         section, _, key = setting.rpartition(".")
         value = (settings[section] if section else settings).get(key, values[0])
         if value not in values:
@@ -74,25 +94,41 @@ def model_config(config: Mapping[str, Any]) -> dict[str, Any]:
     return model | {"use_preprocessor": False}
 
 
+def _part(config: Mapping[str, Any], name: str, **settings: Any) -> Any:
+    kind = CLASSES[name][config[name]]
+    return kind and kind(**config[f"{name}_conf"] | settings)
+
+
+def build_encoding(config: Mapping[str, Any]) -> dict[str, Any]:
+    """The front end, the encoder and the normalisation between them."""
+    frontend: Any = None if config["input_size"] else _part(config, "frontend")
+    bins = config["input_size"] or frontend.output_size()
+    if config["normalize_conf"].get("stats_file") == IN_WEIGHTS:
+        with tempfile.NamedTemporaryFile(suffix=".npz") as neutral:
+            np.savez(neutral.name, count=1, sum=np.zeros(bins), sum_square=np.ones(bins))
+            normalize = _part(config, "normalize", stats_file=neutral.name)
+    else:
+        normalize = _part(config, "normalize")
+    encoder = _part(config, "encoder", input_size=bins)
+    return {"frontend": frontend, "normalize": normalize, "encoder": encoder}
+
+
+def build_ctc(vocab_size: int, width: int, settings: Mapping[str, Any]) -> Any:
+    # Older models name warp-ctc, which computed the same loss and is gone.
+    current = {"ctc_type": "builtin"} if settings.get("ctc_type") == "warpctc" else {}
+    return CTC(vocab_size, width, **{**settings, **current})
+
+
 def build_model(config: Mapping[str, Any]) -> Any:
-    """The model for inference. Importing ASRTask for this would double a command's start-up."""
-
-    def part(name: str, **sizes: int) -> Any:
-        kind = _CLASSES[name][config[name]]
-        return kind and kind(**sizes, **config[f"{name}_conf"])
-
-    vocab_size = len(config["token_list"])
-    frontend: Any = None if config["input_size"] else part("frontend")
-    encoder = part("encoder", input_size=config["input_size"] or frontend.output_size())
-    width = encoder.output_size()
+    """Without ASRTask, whose import would double a command's start-up."""
+    encoding, vocab_size = build_encoding(config), len(config["token_list"])
+    width = encoding["encoder"].output_size()
     return ESPnetASRModel(
         vocab_size,
         config["token_list"],
-        frontend=frontend,
-        normalize=part("normalize"),
-        encoder=encoder,
-        decoder=part("decoder", vocab_size=vocab_size, encoder_output_size=width),
-        ctc=CTC(vocab_size, width, **config["ctc_conf"]),
+        **encoding,
+        decoder=_part(config, "decoder", vocab_size=vocab_size, encoder_output_size=width),
+        ctc=build_ctc(vocab_size, width, config["ctc_conf"]),
         **dict.fromkeys(("specaug", "preencoder", "postencoder", "joint_network")),
         **config["model_conf"],
     )

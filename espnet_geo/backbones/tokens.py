@@ -13,13 +13,18 @@ from espnet_geo.errors import InputError, first_line
 from espnet_geo.files import replacing
 
 
-class Tokens:
+class EspnetTokens:
     def __init__(self, config: Mapping[str, Any]) -> None:
         self._tokenizer = build_tokenizer(config["token_type"], bpemodel=config["bpemodel"])
         self._converter = TokenIDConverter(config["token_list"])
         self.unknown_id: int = self._converter.unk_id
         # ESPnet opens the file on first use, when it may have been moved or replaced.
         self._tokenizer.text2tokens("")
+        if config["token_type"] == "bpe":
+            model = self._tokenizer.sp
+            pieces = set(map(model.id_to_piece, range(len(model))))
+            if len(pieces & set(config["token_list"])) < 0.9 * (len(pieces) - 3):
+                raise InputError(f"{config['bpemodel']} has other tokens; give the model's own")
 
     def encode(self, text: str) -> list[int]:
         return list(self._converter.tokens2ids(self._tokenizer.text2tokens(text)))

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from espnet_geo.backbones.espnet_files import CONFIG, find_weights
+from espnet_geo.backbones.model_files import CONFIG, espnet_files
+from espnet_geo.backbones.sources import model_folder
 from espnet_geo.bin.console import add_decoding_flags, console, given_search_options
 from espnet_geo.data import kaldi
 from espnet_geo.data.speech import check_audio
@@ -88,17 +89,23 @@ def _inputs(triples: list[str]) -> tuple[Path, str, Path]:
 
 
 def _load(args: argparse.Namespace) -> "Bundle":
-    from espnet_geo.backbones.espnet import Backbone
+    from espnet_geo.backbones.loading import load_espnet
     from espnet_geo.bundle import Bundle
 
     if bool(args.model) == bool(args.asr_model_file):
         raise InputError("give either --model or --asr_model_file")
-    weights = find_weights(Path(args.model)) if args.model else Path(args.asr_model_file)
-    config = Path(args.asr_train_config or weights.with_name(CONFIG))
     overrides = {
         name: value for name in ("token_type", "bpemodel") if (value := getattr(args, name))
     }
-    return Bundle.load(weights.parent, Backbone.from_files(config, weights, overrides))
+    if not args.model:
+        weights = Path(args.asr_model_file)
+        config = weights.with_name(CONFIG)
+    elif overrides or args.asr_train_config:
+        config, weights = espnet_files(model_folder(args.model))
+    else:
+        return Bundle.load(model_folder(args.model))
+    backbone = load_espnet(Path(args.asr_train_config or config), weights, overrides)
+    return Bundle.load(weights.parent, backbone)
 
 
 def _speech(table: Path, kind: str, ids: list[str], bundle: "Bundle") -> "Speech":

@@ -19,17 +19,28 @@ from espnet_geo.data.text import NORMALISERS
 from espnet_geo.errors import InputError, Problems
 
 MAX_DEFAULT_JOBS = 4
+_MODELS = "a model's folder, packed archive or Hugging Face name"
 
 
 def _run(args: argparse.Namespace) -> None:
+    from espnet_geo.backbones.model_files import is_whisper
+    from espnet_geo.backbones.sources import model_folder
     from espnet_geo.recipe.config import load_config
     from espnet_geo.recipe.experiment import Experiment
     from espnet_geo.recipe.runner import run_stages
 
-    config = load_config(args.config, seed=args.seed, data_seed=args.data_seed)
-    sources = (args.corpus, args.standard_corpus, args.backbone, args.boundary)
-    reading = given_corpus_options(args)
-    experiment = Experiment(args.work_dir, args.name, config, reading, *sources, args.ngpu, args.nj)
+    backbone = model_folder(args.backbone) if args.backbone else None
+    config = args.config or ("whisper" if backbone and is_whisper(backbone) else "demo")
+    as_given = ("corpus", "standard_corpus", "boundary", "language", "decoder", "ngpu", "nj")
+    experiment = Experiment(
+        args.work_dir,
+        args.name,
+        load_config(config, seed=args.seed, data_seed=args.data_seed),
+        given_corpus_options(args),
+        backbone=backbone,
+        baselines=[*map(model_folder, args.baseline)],
+        **{name: getattr(args, name) for name in as_given},
+    )
     run_stages(experiment, args.stage, args.stop_stage, dict(args.hyp))
 
 
@@ -64,7 +75,13 @@ def _decode(args: argparse.Namespace) -> None:
 
     groups = groups_for(args.pool, args.data_dir, utterances) if args.pool else None
     recognizer = load(
-        args.model, device_for(args.ngpu), args.dtype, args.head, **given_search_options(args)
+        args.model,
+        device_for(args.ngpu),
+        args.dtype,
+        args.head,
+        args.language,
+        args.decoder,
+        **given_search_options(args),
     )
     speech, ids = speech_of(utterances, recognizer.bundle), [u.id for u in utterances]
     utt2coords = None if args.two_pass or args.pool or args.head else args.data_dir / "utt2coords"
@@ -87,11 +104,11 @@ def _export(args: argparse.Namespace) -> None:
     from espnet_geo.bundle import Bundle
     from espnet_geo.geo.places import parse_place
 
-    if (args.output_dir / "config.yaml").exists():
-        raise InputError(f"{args.output_dir}: already holds config.yaml; give a new --output_dir")
+    if any((args.output_dir / name).exists() for name in ("config.yaml", "config.json")):
+        raise InputError(f"{args.output_dir}: already holds a model; give a new --output_dir")
     place = args.place and parse_place(*args.place)
     Bundle.load(args.model).export(args.output_dir, place)
-    print(f"A stock ESPnet model, config.yaml and model.pth, is in {args.output_dir}")
+    print(f"The model, in its backbone's own format, is in {args.output_dir}")
 
 
 def _compare(args: argparse.Namespace) -> None:
@@ -105,6 +122,15 @@ def _named_file(text: str) -> tuple[str, Path]:
     if not path:
         raise argparse.ArgumentTypeError("give NAME=FILE")
     return name, Path(path)
+
+
+def _add_model_choices(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--language", help="Whisper's, such as nl (default: detected)")
+    parser.add_argument(
+        "--decoder",
+        choices=("subtitle", "verbatim"),
+        help="the cascaded model's (default: subtitle)",
+    )
 
 
 def get_parser() -> argparse.ArgumentParser:
@@ -124,11 +150,17 @@ def get_parser() -> argparse.ArgumentParser:
     run.add_argument("--stage", type=int, default=1, help="the first stage (default: 1)")
     run.add_argument("--stop_stage", type=int, default=15, help="the last stage (default: 15)")
     run.add_argument("--name", default="demo", help="fills data/NAME and exp/NAME (default: demo)")
-    run.add_argument("--config", default="demo", help="a YAML file, or demo (default), gtrp, paper")
+    run.add_argument("--config", help="a YAML file, or demo (default), gtrp, paper, whisper")
     run.add_argument("--corpus", type=absolute_path, help="as for `prepare` (default: the demo)")
+    run.add_argument("--backbone", metavar="MODEL", help=f"{_MODELS} (default: train one)")
     run.add_argument(
-        "--backbone", type=absolute_path, help="an ESPnet model's folder (default: train one)"
+        "--baseline",
+        action="append",
+        default=[],
+        metavar="MODEL",
+        help="also decode with this, untrained",
     )
+    _add_model_choices(run)
     run.add_argument(
         "--standard_corpus", type=absolute_path, help="speech to train the backbone on"
     )
@@ -167,9 +199,7 @@ def get_parser() -> argparse.ArgumentParser:
     add_corpus_flags(prepare)
 
     decode = command("decode", _decode, "transcribe a Kaldi directory into 1best_recog/text")
-    decode.add_argument(
-        "--model", type=Path, required=True, help="a bundle or an ESPnet model's folder"
-    )
+    decode.add_argument("--model", required=True, help=f"a bundle, or {_MODELS}")
     decode.add_argument("--data_dir", type=Path, required=True)
     decode.add_argument("--output_dir", type=Path, required=True)
     decode.add_argument(
@@ -178,6 +208,7 @@ def get_parser() -> argparse.ArgumentParser:
     decode.add_argument(
         "--head", choices=("crh", "early", "distribution"), help="what predicts (default: crh)"
     )
+    _add_model_choices(decode)
     add_decoding_flags(decode)
 
     score = command("score", _score, "print the word error rate of a hypothesis file")
@@ -192,7 +223,7 @@ def get_parser() -> argparse.ArgumentParser:
     compare.add_argument("folders", type=absolute_path, nargs="+", metavar="exp/NAME")
     compare.add_argument("--output_dir", type=Path, help="also write the tables here, with CSV")
 
-    export = command("export", _export, "write a bundle as a stock ESPnet model")
+    export = command("export", _export, "write a bundle as a plain ESPnet or Whisper model")
     export.add_argument("--model", type=Path, required=True)
     export.add_argument("--output_dir", type=Path, required=True)
     export.add_argument(

@@ -59,7 +59,9 @@ def add_switch(parser: argparse._ActionsContainer, flag: str, help: str) -> None
 
 def add_decoding_flags(parser: argparse.ArgumentParser) -> None:
     add_switch(parser, "--two_pass", "predict each place from the speech; utt2coords is not read")
-    add_switch(parser, "--greedy", "take the best CTC path, which is quick and less accurate")
+    add_switch(
+        parser, "--greedy", "take the best CTC path or token, which is quick and less accurate"
+    )
     parser.add_argument("--ngpu", type=int, choices=(0, 1), default=0)
     parser.add_argument("--dtype", choices=("float32", "bfloat16"), default="float32")
     as_in_espnet = "as in ESPnet (default: the bundle's setting)"

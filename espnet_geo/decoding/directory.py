@@ -9,7 +9,6 @@ import numpy as np
 
 from espnet_geo.bundle import Bundle
 from espnet_geo.data import kaldi
-from espnet_geo.data.speech import model_inputs
 from espnet_geo.data.text import clean_text
 from espnet_geo.data.utterance import Utterance
 from espnet_geo.decoding.locator import Location
@@ -26,8 +25,7 @@ Speech = Iterable[tuple[str, np.ndarray]]
 
 
 def speech_of(utterances: Sequence[Utterance], bundle: Bundle) -> Speech:
-    rate = bundle.backbone.sample_rate
-    return ((utterance.id, samples) for utterance, samples in model_inputs(utterances, rate))
+    return ((utterance.id, speech) for utterance, speech in bundle.backbone.inputs(utterances))
 
 
 def given_locations(

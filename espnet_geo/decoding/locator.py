@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from espnet_geo.backbones.espnet import Backbone, padded
+from espnet_geo.backbones.base import Backbone, padded
 from espnet_geo.bundle import Bundle
 from espnet_geo.errors import InputError
 from espnet_geo.geo.places import Place
@@ -74,13 +74,8 @@ class Locator:
         return {group: self._locations(merge(parts))[0] for group, parts in gathered.items()}
 
     def _evidence(self, frames: Sequence[Tensor]) -> Evidence:
-        backbone, block = self._backbone, self._head.settings.block
-        batches = (frames[rows] for rows in backbone.encoder_batches(frames))
-        encoded = [
-            row for batch in batches for row in backbone.encode(backbone.model, batch, block)
-        ]
-        frames_in_rows, lengths = padded(encoded)
-        return self._head.evidence(frames_in_rows.float(), lengths)
+        rows, lengths = padded(self._backbone.listen(frames, self._head.settings.block))
+        return self._head.evidence(rows.float(), lengths)
 
     def _locations(self, evidence: Evidence) -> list[Location]:
         places = self._bounds.unscale(self._head.point(evidence).cpu().numpy())

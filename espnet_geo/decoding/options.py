@@ -17,7 +17,7 @@ class SearchOptions:
     minlenratio: float = 0.0
     normalize_length: bool = False
     nbest: int = 1
-    greedy: bool = False  # the best CTC path, with no search
+    greedy: bool = False  # the best CTC path, or without CTC a beam of 1
     batch_size: int = 16
 
     def __post_init__(self) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from espnet_geo.backbones.espnet import padded
+from espnet_geo.backbones.base import padded
 from espnet_geo.bundle import Bundle
 from espnet_geo.data.audio import as_samples, open_audio, read_stretch
 from espnet_geo.decoding.ctc_prefix import CtcPrefixScorer
@@ -46,18 +46,20 @@ class Recognizer:
         self.bundle, self._head = bundle, head or "crh"
         if head:
             Locator(bundle, head)  # refuses one that is absent
-        self._backbone, model = bundle.backbone, bundle.backbone.model
-        search = bundle.search | search
+        self._backbone = backbone = bundle.backbone
+        search = backbone.default_search | bundle.search | search
         known = [option.name for option in fields(SearchOptions)]
         if unknown := [name for name in search if name not in known]:
             raise InputError(f"no search option is called {unknown[0]}; use {', '.join(known)}")
-        if model.decoder is None or model.ctc is None:
-            only, lacked = (0.0, "CTC layer") if model.ctc is None else (1.0, "attention decoder")
-            if search.setdefault("ctc_weight", only) != only or (search.get("greedy") and not only):
+        if not (backbone.has_ctc and backbone.has_decoder):
+            only, lacked = (1.0, "attention decoder") if backbone.has_ctc else (0.0, "CTC layer")
+            if search.setdefault("ctc_weight", only) != only:
                 raise InputError(
-                    f"{self._backbone.origin}: has no {lacked}; search with ctc_weight {only}"
+                    f"{backbone.origin}: has no {lacked}; search with ctc_weight {only}"
                 )
         self.options = SearchOptions(**search)
+        if self.options.greedy and not backbone.has_ctc:
+            self.options = replace(self.options, greedy=False, beam_size=1)
 
     def transcribe(
         self, audio: Audio, sample_rate: int | None = None, place: LatLon | None = None
@@ -131,7 +133,8 @@ class Recognizer:
     def _batches(self, features: dict[int, Tensor]) -> Iterator[list[int]]:
         order = sorted(features, key=lambda index: -len(features[index]))
         while order:
-            fitting = max(1, MAX_BATCH_FEATURES // len(features[order[0]]))
+            longest = max(len(features[order[0]]), self._backbone.padded_features)
+            fitting = max(1, MAX_BATCH_FEATURES // longest)
             size = min(self.options.batch_size, fitting)
             yield order[:size]
             del order[:size]
@@ -165,18 +168,19 @@ class Recognizer:
     def _search(
         self, encoded: list[Tensor], gates: Gates, options: SearchOptions
     ) -> list[list[Hypothesis]]:
-        model = self._backbone.model
+        vocabulary = self._backbone.vocabulary
         if options.greedy:
             return [
-                [greedy_ctc(self._backbone.ctc_logits(frames), model.eos)] for frames in encoded
+                [greedy_ctc(self._backbone.ctc_logits(frames), vocabulary.eos)]
+                for frames in encoded
             ]
         rows, lengths = padded(encoded)
         decoder = ctc = None
         if options.ctc_weight < 1:
             decoder = self._backbone.decoder(self._adapted(gates), rows, lengths)
         if options.ctc_weight > 0:
-            ctc = CtcPrefixScorer(self._backbone.ctc_logits(rows), lengths, model.eos)
-        nbests = beam_search(decoder, ctc, lengths, model.vocab_size, model.sos, model.eos, options)
+            ctc = CtcPrefixScorer(self._backbone.ctc_logits(rows), lengths, vocabulary.eos)
+        nbests = beam_search(decoder, ctc, lengths, vocabulary, options)
         # As ESPnet does, try again with a lower minimum where nothing was long enough.
         if options.minlenratio >= 0.1 and not all(nbests):
             again = self._search(

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from espnet_geo.backbones.base import Vocabulary
 from espnet_geo.backbones.cached_decoder import CachedDecoder
 from espnet_geo.decoding.ctc_prefix import BLANK, CtcPrefixScorer
 from espnet_geo.decoding.options import SearchOptions
@@ -26,10 +27,10 @@ class Hypothesis(NamedTuple):
 class Endings:
     """One utterance's finished hypotheses, and whether more are worth waiting for."""
 
-    def __init__(self, frames: int, options: SearchOptions) -> None:
+    def __init__(self, frames: int, options: SearchOptions, most_steps: int | None) -> None:
         self._options = options
         self._first_step, steps = options.length_limits(frames)
-        self.last_step = steps - 1
+        self.last_step = min(steps, most_steps or steps) - 1
         self._ranked: list[tuple[float, Hypothesis]] = []
         self._best_at: dict[int, float] = {}
 
@@ -71,15 +72,14 @@ def beam_search(
     decoder: CachedDecoder | None,
     ctc: CtcPrefixScorer | None,
     lengths: Tensor,
-    vocabulary: int,
-    sos: int,
-    eos: int,
+    vocabulary: Vocabulary,
     options: SearchOptions,
 ) -> list[list[Hypothesis]]:
     """The best hypotheses of each utterance; none if no hypothesis met the length limits."""
-    results = [Endings(frames, options) for frames in lengths.tolist()]
+    size, sos, eos, blank, most_steps = vocabulary
+    results = [Endings(frames, options, most_steps) for frames in lengths.tolist()]
     running = results
-    every_token = torch.arange(vocabulary, device=lengths.device)
+    every_token = torch.arange(size, device=lengths.device)
     pre_beam = int(PRE_BEAM_RATIO * options.beam_size)
     # (utterances, hypotheses); a slot whose hypothesis has ended scores -inf.
     tokens = lengths.new_full((len(lengths), 1), sos)
@@ -91,7 +91,7 @@ def beam_search(
         gains = scores.new_zeros(())
         if decoder:
             gains = decoder.step(tokens)
-            if pre_beam < vocabulary:
+            if pre_beam < size:
                 gains, candidates = _pre_beam(gains, pre_beam, eos)
             gains = (1 - options.ctc_weight) * gains
         if ctc:
@@ -107,7 +107,7 @@ def beam_search(
         ended = ((tokens == eos) | at_limit[:, None]) & scores.isfinite()
         finished = (ended.nonzero()[:, 0].tolist(), history[ended].tolist(), scores[ended].tolist())
         for row, ids, score in zip(*finished, strict=True):
-            running[row].add(step, Hypothesis([i for i in ids if i not in (BLANK, eos)], score))
+            running[row].add(step, Hypothesis([i for i in ids if i not in (blank, eos)], score))
         scores = scores.masked_fill(ended, -math.inf)
 
         best_running = scores.amax(dim=1).tolist()

@@ -9,7 +9,7 @@ from torch import nn
 from espnet_geo.errors import InputError
 
 # Both passes share the subsampling, and positions are projected once for a whole batch.
-_ADAPTABLE = re.compile(r"(encoder|decoder)\.(?!embed\.)(?!.*linear_pos$).*")
+_ADAPTABLE = re.compile(r"(subtitle_)?(encoder|decoder)\.(?!embed\.)(?!.*linear_pos$).*")
 
 
 def find_targets(model: nn.Module, targets: Sequence[str]) -> dict[str, nn.Linear]:

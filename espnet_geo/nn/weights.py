@@ -39,8 +39,10 @@ def write_weights(path: Path, state: State, facts: Mapping[str, Any] = {}) -> No
     state = {key: tensor.cpu().contiguous() for key, tensor in state.items()}
     with replacing(path) as scratch:
         if path.suffix == ".safetensors":
+            # One entry only: their order in the file is not fixed. transformers asks for `format`.
+            metadata = {"espnet_geo": json.dumps(facts)} if facts else {"format": "pt"}
             # save_file would make the file unreadable to the user's group.
-            scratch.write_bytes(safetensors.torch.save(state, {"espnet_geo": json.dumps(facts)}))
+            scratch.write_bytes(safetensors.torch.save(state, metadata))
         else:
             torch.save(state, scratch)
 

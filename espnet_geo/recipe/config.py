@@ -28,9 +28,12 @@ class TokenSettings:
 @dataclass
 class AdapterChoice:
     rank: int = 128
-    targets: list[str] = field(default_factory=lambda: ["encoder.*.feed_forward*", "src_attn"])
+    targets: list[str] | None = None  # None: the feed-forward and cross-attention layers
     orthogonality: float = 0.8
     entropy: float = 5.0
+
+    def targets_on(self, usual: list[str]) -> list[str]:
+        return usual if self.targets is None else self.targets
 
 
 @dataclass
@@ -68,6 +71,14 @@ class Config:
         """A stage's ESPnet options on top of the shared ones."""
         merged = OmegaConf.merge({"seed": self.seed}, self.training, stage)
         return cast(Section, OmegaConf.to_container(merged))
+
+    def search_for(self, is_hybrid: bool) -> Section:
+        """`ctc_weight` weighs CTC against attention, so it is for models that have both."""
+        return {
+            name: value
+            for name, value in self.decoding.items()
+            if is_hybrid or name != "ctc_weight"
+        }
 
     def schedule_of(self, head: str) -> HeadSchedule:
         return replace(self.head, **self.distribution_head) if head == "distribution" else self.head

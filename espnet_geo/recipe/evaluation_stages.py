@@ -1,9 +1,13 @@
 """The stages after training: what each reads, what it writes, and which function does the work."""
 
+import re
 from collections.abc import Callable, Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from espnet_geo.backbones.model_files import model_files
+from espnet_geo.backbones.sources import model_name
 from espnet_geo.data import kaldi
 from espnet_geo.recipe.experiment import HEADS, SYSTEMS, TRAINED, Experiment
 from espnet_geo.recipe.planning import deferred, speech_files, tables_in
@@ -22,6 +26,16 @@ def decode(run: Experiment) -> Iterator[Step]:
             settings=run.config.decoding | {"seed": run.config.seed},
             inputs=[*run.model_files(system.backbone), *run.parts_of(system), *tables],
             bulk_inputs=speech_files(run.evaluated),
+            folders=[run.exp / "decode" / name],
+        )
+    for folder in run.baselines:
+        name = re.sub(r"[^\w.+-]", "_", model_name(folder)) + "_zero-shot"
+        yield Step(
+            f"decode_{name}",
+            deferred("evaluation_steps:decode_baseline", run, folder, name),
+            settings=run.choices_for(folder),
+            inputs=tables_in(run.evaluated, names=kaldi.SPEECH_TABLES),
+            bulk_inputs=chain(model_files(folder), speech_files(run.evaluated)),
             folders=[run.exp / "decode" / name],
         )
 

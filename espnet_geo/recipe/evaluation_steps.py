@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from random import Random
 
-from espnet_geo.backbones.espnet import Backbone
+from espnet_geo.backbones.loading import load_backbone
 from espnet_geo.bundle import Bundle
 from espnet_geo.data import kaldi
 from espnet_geo.data.utterance import Utterance
@@ -19,7 +19,8 @@ from espnet_geo.recipe.jobs import run_jobs
 
 
 def assemble(run: Experiment, parts: Iterable[Path], backbone: str = "finetuned") -> Bundle:
-    bundle = Bundle(Backbone.load(run.exp / backbone), search=run.config.decoding)
+    loaded = load_backbone(run.exp / backbone)
+    bundle = Bundle(loaded, search=run.config.search_for(loaded.has_ctc and loaded.has_decoder))
     for path in parts:
         bundle.add(path)
     return bundle
@@ -73,6 +74,14 @@ def decode(run: Experiment, name: str) -> None:
     locations = _locations(run, system, recognizer, utterances)
     transcripts = decode_in_jobs(run, f"decode_{name}", recognizer, utterances, locations)
     directory.write_results(run.exp / "decode" / name, transcripts, bundle, bool(system.head))
+
+
+def decode_baseline(run: Experiment, folder: Path, name: str) -> None:
+    """A model as it was published, with its own search settings."""
+    bundle = Bundle(load_backbone(folder, run.choices_for(folder))).to(device_for(run.ngpu))
+    utterances = kaldi.read_directory(run.evaluated)
+    transcripts = decode_in_jobs(run, f"decode_{name}", Recognizer(bundle), utterances, None)
+    directory.write_results(run.exp / "decode" / name, transcripts, bundle, two_pass=False)
 
 
 def write_bundle(run: Experiment) -> None:

@@ -1,10 +1,12 @@
 """One run's options, and where its files go."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from espnet_geo.backbones.model_files import is_whisper, saved_files
 from espnet_geo.data.kaldi import split_folders
 from espnet_geo.data.options import CorpusOptions
 from espnet_geo.errors import InputError
@@ -60,6 +62,9 @@ class Experiment:
     standard_corpus: Path | None = None  # None: synthetic speech
     backbone: Path | None = None  # None: trained here
     boundary: Path | None = None  # None: the area around the corpus's places
+    baselines: Sequence[Path] = ()
+    language: str | None = None
+    decoder: str | None = None
     ngpu: int = 0
     nj: int = 1
 
@@ -70,6 +75,10 @@ class Experiment:
             flags := [name for name, value in vars(self.reading).items() if value]
         ):
             raise InputError(f"--{flags[0]} says how to read a corpus; give one with --corpus")
+        if self.language and not any(
+            map(is_whisper, filter(None, (self.backbone, *self.baselines)))
+        ):
+            raise InputError("--language is for Whisper; leave it out")
         if self.backbone and self.standard_corpus:
             raise InputError("--standard_corpus trains a backbone; leave it out, or --backbone")
         if not (self.backbone or self.standard_corpus or self.config.demo.standard_recordings):
@@ -140,10 +149,17 @@ class Experiment:
         return ("train", "dev", *(() if self.backbone else STANDARD_SETS))
 
     def model_files(self, stage: str) -> list[Path]:
-        return [self.exp / stage / "config.yaml", self.weights(stage)]
+        return saved_files(self.exp / stage, bool(self.backbone and is_whisper(self.backbone)))
 
-    def weights(self, stage: str) -> Path:
-        return self.exp / stage / "model.pth"
+    @property
+    def choices(self) -> dict[str, str]:
+        return self.choices_for(self.backbone)
+
+    def choices_for(self, model: Path | None) -> dict[str, str]:
+        """--language is for any Whisper of the run, and --decoder for the backbone."""
+        language = self.language if model and is_whisper(model) else None
+        chosen = {"language": language, "decoder": self.decoder if model == self.backbone else None}
+        return {name: value for name, value in chosen.items() if value}
 
     def part(self, stage: str) -> Path:
         """The file of a stage that trains adapters or the head."""

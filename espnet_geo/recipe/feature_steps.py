@@ -7,12 +7,13 @@ from dataclasses import asdict
 
 import torch
 
-from espnet_geo.backbones.espnet import Backbone
-from espnet_geo.backbones.espnet_files import read_config
+from espnet_geo.backbones.base import Backbone
+from espnet_geo.backbones.loading import load_backbone, untrained
+from espnet_geo.backbones.model_files import read_config
 from espnet_geo.backbones.tokens import train_pieces
 from espnet_geo.bundle import Bundle
 from espnet_geo.data import kaldi
-from espnet_geo.data.speech import model_inputs, store_features
+from espnet_geo.data.speech import store_features
 from espnet_geo.data.utterance import Utterance
 from espnet_geo.decoding.recognizer import Recognizer
 from espnet_geo.errors import InputError
@@ -30,8 +31,9 @@ log = logging.getLogger(__name__)
 
 
 def make_tokens(run: Experiment) -> None:
+    backbone: Backbone
     if run.backbone:
-        backbone = Backbone.load(run.backbone)
+        backbone = load_backbone(run.backbone, run.choices)
         log.info("  keeping the backbone's own tokens")
     else:
         pieces = run.untrained_config.with_name("bpe.model")
@@ -41,30 +43,35 @@ def make_tokens(run: Experiment) -> None:
         texts = [text for table in tables for text in table.values()]
         token_list = train_pieces(texts, run.config.tokens.size, run.config.tokens.kind, pieces)
         tokens = {"token_type": "bpe", "bpemodel": str(pieces), "token_list": token_list}
-        backbone = Backbone(run.config.model | tokens, "model, in the configuration")
-    log.info(f"  {backbone.model.vocab_size} tokens")
+        origin = "model, in the configuration"
+        backbone = fresh = untrained(run.config.model | tokens, origin, run.choices)
+        fresh.save_config(run.untrained_config.parent)
+    log.info(f"  {backbone.vocabulary.size} tokens")
     _check_later_stages(run.config, backbone)
-    backbone.save_config(run.untrained_config.parent)
 
 
 def _check_later_stages(config: Config, backbone: Backbone) -> None:
     """A slip in their settings would otherwise show only after the training before them."""
-    Adapters(backbone.model, AdapterSettings("lora", config.adapters.rank, config.adapters.targets))
-    Recognizer(Bundle(backbone), **config.decoding)
+    targets = config.adapters.targets_on(backbone.default_targets)
+    Adapters(backbone.model, AdapterSettings("lora", config.adapters.rank, targets))
+    Recognizer(Bundle(backbone), **config.search_for(backbone.has_ctc and backbone.has_decoder))
     early_block(config, backbone)
     for stage in (config.backbone_training, config.finetuning, config.adapter_training):
         check_options(config.trainer_options(stage))
 
 
 def make_features(run: Experiment) -> None:
-    backbone = Backbone(read_config(run.untrained_config), run.untrained_config)
+    if run.backbone:
+        backbone = load_backbone(run.backbone, run.choices)
+    else:
+        backbone = untrained(read_config(run.untrained_config), run.untrained_config)
     sets = {
         name: kaldi.read_directory(run.data / name, with_places=name not in STANDARD_SETS)
         for name in run.training_sets
     }
-    # A corpus that the model cannot take is refused here, not in some job's log.
-    for _, speech in model_inputs([said[0] for said in sets.values()], backbone.sample_rate):
-        backbone.features(speech)
+    # Speech that the model cannot take is refused here, not in a job's log or after training.
+    for said in (*sets.values(), kaldi.read_directory(run.evaluated)):
+        backbone.features(next(backbone.inputs(said))[1])
     bounds = Bounds.around({utterance.known_place for utterance in sets["train"]})
     write_text(run.bounds_file, json.dumps(asdict(bounds)))
     for name, utterances in sets.items():
@@ -83,7 +90,7 @@ def _store(run: Experiment, name: str, backbone: Backbone, utterances: list[Utte
     @torch.inference_mode()
     def extract(job: int, shard: Sequence[Utterance]) -> Iterator[tuple[str, str, str] | None]:
         with (folder / f"feats.{job}.ark").open("wb") as ark:
-            for utterance, samples in model_inputs(shard, backbone.sample_rate):
+            for utterance, samples in backbone.inputs(shard):
                 features = backbone.features(samples) if ids[utterance.id] else None
                 if features is None:
                     yield None

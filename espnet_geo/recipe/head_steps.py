@@ -5,7 +5,8 @@ import logging
 import torch
 from omniio import kaldi as archives
 
-from espnet_geo.backbones.espnet import Backbone
+from espnet_geo.backbones.base import Backbone
+from espnet_geo.backbones.loading import load_backbone
 from espnet_geo.bundle import save_part
 from espnet_geo.data import kaldi
 from espnet_geo.errors import InputError
@@ -30,7 +31,7 @@ def early_block(config: Config, backbone: Backbone) -> int:
 
 
 def cache_encoder(run: Experiment, head: str) -> None:
-    backbone = Backbone.load(run.exp / "finetuned").to(device_for(run.ngpu))
+    backbone = load_backbone(run.exp / "finetuned").to(device_for(run.ngpu))
     block = early_block(run.config, backbone) if head == "early" else None
     for name in ("train", "dev"):
         features = archives.load_scp(str(run.features / name / "feats.scp"))
@@ -49,7 +50,7 @@ def _untrained(run: Experiment, name: str, backbone: Backbone) -> Head:
 
 
 def train(run: Experiment, name: str) -> None:
-    backbone, bounds = Backbone.load(run.exp / "finetuned"), run.bounds()
+    backbone, bounds = load_backbone(run.exp / "finetuned"), run.bounds()
     schedule, device = run.config.schedule_of(name), device_for(run.ngpu)
     head = _untrained(run, name, backbone).to(device)
     count_trainable(run, name, head, backbone)

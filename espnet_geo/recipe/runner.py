@@ -58,7 +58,9 @@ def _check_outside(outside: Mapping[str, Path], scores: bool) -> None:
 def _owning(run: Experiment) -> Iterator[None]:
     """Stages empty their folders, so these must hold nothing of the user's, and no other run."""
     for folder in (run.data, run.exp):
-        for source in filter(None, (run.corpus, run.standard_corpus, run.backbone, run.boundary)):
+        for source in filter(
+            None, (run.corpus, run.standard_corpus, run.backbone, run.boundary, *run.baselines)
+        ):
             if source.resolve().is_relative_to(folder.resolve()):
                 raise InputError(
                     f"{source}: lies in {folder}, which this run rewrites; use another --name"

@@ -5,7 +5,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from espnet_geo.backbones.espnet_files import model_files
+from espnet_geo.backbones.model_files import model_files
 from espnet_geo.data.sources import CorpusFiles
 from espnet_geo.data.utterance import SETS
 from espnet_geo.recipe import evaluation_stages as evaluation
@@ -75,20 +75,22 @@ def _split(run: Experiment) -> Iterator[Step]:
 
 
 def _features(run: Experiment) -> Iterator[Step]:
+    settings: dict[str, Any] = dict(run.choices)
     if run.backbone:
-        settings, inputs = {}, model_files(run.backbone)
+        inputs = model_files(run.backbone)
     else:
-        settings = {"tokens": asdict(run.config.tokens), "model": run.config.model}
+        settings |= {"tokens": asdict(run.config.tokens), "model": run.config.model}
         inputs = [run.data / name / "text" for name in ("train", "standard_train")]
     yield Step(
         "tokens", deferred("feature_steps:make_tokens", run), settings, inputs, [run.exp / "tokens"]
     )
+    model = inputs if run.backbone else [run.untrained_config, *run.exp.glob("tokens/*.model")]
     folders = [run.data / name for name in run.training_sets]
     yield Step(
         "features",
         deferred("feature_steps:make_features", run),
-        settings={"folder": str(run.features)},
-        inputs=[run.untrained_config, *run.exp.glob("tokens/*.model"), *tables_in(*folders)],
+        settings={"folder": str(run.features)} | run.choices,
+        inputs=[*model, *tables_in(*folders)],
         bulk_inputs=speech_files(*folders),
         folders=[run.features],
     )
@@ -125,7 +127,12 @@ def _backbone(run: Experiment) -> Iterator[Step]:
     if run.backbone:
         job = deferred("training_steps:adopt_backbone", run)
         yield Step(
-            "backbone", job, {}, model_files(run.backbone), [run.exp / "backbone"], trains=True
+            "backbone",
+            job,
+            run.choices,
+            model_files(run.backbone),
+            [run.exp / "backbone"],
+            trains=True,
         )
     else:
         options = run.config.trainer_options(run.config.backbone_training)
@@ -180,7 +187,7 @@ def _heads(run: Experiment) -> Iterator[Step]:
             deferred("head_steps:train", run, head),
             settings=asdict(run.config.schedule_of(head)) | {"seed": run.config.seed} | block,
             inputs=[
-                run.weights("finetuned"),
+                run.model_files("finetuned")[-1],
                 run.bounds_file,
                 *(cache / f"{name}.json" for name in sets),
             ],

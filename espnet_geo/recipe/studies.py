@@ -10,9 +10,10 @@ from statistics import median
 import numpy as np
 import torch
 
+from espnet_geo.backbones.base import Backbone
 from espnet_geo.bundle import Bundle
 from espnet_geo.data import kaldi
-from espnet_geo.data.speech import FEATURES_PER_SECOND, model_inputs
+from espnet_geo.data.speech import FEATURES_PER_SECOND
 from espnet_geo.data.utterance import Utterance, group_by
 from espnet_geo.decoding.locator import Location, Locator
 from espnet_geo.decoding.recognizer import Recognizer
@@ -45,16 +46,17 @@ def _write(run: Experiment, study: str, results: object) -> None:
 
 
 def _stretches(
-    utterances: Sequence[Utterance], seconds: float, rate: int | None
+    utterances: Sequence[Utterance], seconds: float, backbone: Backbone
 ) -> Iterator[tuple[tuple[str, int], np.ndarray]]:
     """Cut each speaker's speech, in order, into whole stretches. Yields their pieces.
 
     A stretch is known by the speaker's first utterance and its own number.
     """
-    size = round(seconds * (rate or FEATURES_PER_SECOND))
+    _, sample = next(backbone.inputs(utterances[:1]))
+    size = round(seconds * (FEATURES_PER_SECOND if sample.ndim == 2 else backbone.sample_rate or 0))
     for said in group_by(utterances, lambda u: (u.speaker, u.place, u.region)).values():
         pieces, room, number = list[np.ndarray](), size, 0
-        for _, speech in model_inputs(said, rate):
+        for _, speech in backbone.inputs(said):
             while len(speech) >= room and number < math.ceil(SECONDS_PER_SPEAKER / seconds):
                 yield from (((said[0].id, number), piece) for piece in (*pieces, speech[:room]))
                 pieces, speech, room, number = [], speech[room:], size, number + 1
@@ -70,7 +72,7 @@ def location(run: Experiment) -> None:
     for head, seconds in progress(
         "locating", [(h, s) for h in HEADS for s in run.config.studies.durations]
     ):
-        speech = _stretches(utterances, seconds, bundle.backbone.sample_rate)
+        speech = _stretches(utterances, seconds, bundle.backbone)
         found = Locator(bundle, head).pooled(speech, math.inf)
         rows += [
             [head, seconds, key, *place, radius] for (key, _), (place, radius) in found.items()
@@ -82,7 +84,7 @@ def cost(run: Experiment) -> None:
     """Each way of decoding in turn, several times, on the same speech from memory."""
     bundle, utterances = _model(run, "gloria", *HEADS), kaldi.read_directory(run.evaluated)
     count = 1 + int(np.searchsorted(np.cumsum([u.seconds for u in utterances]), TIMED_SECONDS))
-    timed, speech = zip(*model_inputs(utterances[:count], bundle.backbone.sample_rate), strict=True)
+    timed, speech = zip(*bundle.backbone.inputs(utterances[:count]), strict=True)
 
     def decoding(head: str, told: bool = False) -> Callable[[], object]:
         # At the predicted places the search is the same, so only the first pass differs.

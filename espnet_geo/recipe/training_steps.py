@@ -6,8 +6,10 @@ from typing import Any
 
 from torch import nn
 
-from espnet_geo.backbones.espnet import Backbone
-from espnet_geo.backbones.espnet_files import read_config
+from espnet_geo.backbones.base import Backbone
+from espnet_geo.backbones.loading import load_backbone, untrained
+from espnet_geo.backbones.model_files import read_config
+from espnet_geo.backbones.sources import model_name
 from espnet_geo.bundle import save_part
 from espnet_geo.files import read_text, write_text
 from espnet_geo.nn.adapters import Adapters, AdapterSettings
@@ -22,30 +24,38 @@ Options = dict[str, Any]
 
 def adopt_backbone(run: Experiment) -> None:
     assert run.backbone
-    Backbone.load(run.backbone).save(run.weights("backbone"))
-    write_text(run.exp / "backbone" / NOTE, run.backbone.name)
+    load_backbone(run.backbone, run.choices).save(run.exp / "backbone")
+    chosen = "".join(f", {name} {value}" for name, value in run.choices.items())
+    write_text(run.exp / "backbone" / NOTE, model_name(run.backbone) + chosen)
 
 
 def train_backbone(run: Experiment, options: Options) -> None:
-    backbone = Backbone(read_config(run.untrained_config), run.untrained_config)
-    _train(run, "backbone", backbone, backbone.model, options, STANDARD_SETS)
-    backbone.save(run.weights("backbone"))
+    backbone = untrained(read_config(run.untrained_config), run.untrained_config)
+    start = {"backbone": str(run.untrained_config)}
+    _train(run, "backbone", backbone, backbone.model, options | start, STANDARD_SETS)
+    backbone.save(run.exp / "backbone")
     speech = read_text(run.data / "standard" / NOTE)
     write_text(run.exp / "backbone" / NOTE, f"trained in this run on {speech}")
 
 
 def finetune(run: Experiment, options: Options) -> None:
-    backbone = Backbone.load(run.exp / "backbone")
-    start = {"start_weights": str(run.weights("backbone"))}
-    _train(run, "finetuned", backbone, backbone.model, options | start)
-    backbone.save(run.weights("finetuned"))
+    backbone = load_backbone(start := run.exp / "backbone")
+    if options.get("max_epoch") == 0:
+        log.info("  max_epoch is 0, so the backbone stays as it is")
+        count_trainable(run, "finetuned", nn.Module(), backbone)
+    else:
+        _train(run, "finetuned", backbone, backbone.model, options | {"backbone": str(start)})
+    backbone.save(run.exp / "finetuned")
 
 
 def train_adapters(run: Experiment, options: Options) -> None:
-    backbone = Backbone.load(run.exp / "finetuned")
-    adapters = Adapters(backbone.model, AdapterSettings(**options["low_rank"]))
-    rule, start = adapters.settings.rule, {"start_weights": str(run.weights("finetuned"))}
-    _train(run, rule, backbone, adapters, options | start)
+    backbone = load_backbone(start := run.exp / "finetuned")
+    settings = options["low_rank"] | {
+        "targets": run.config.adapters.targets_on(backbone.default_targets)
+    }
+    adapters = Adapters(backbone.model, AdapterSettings(**settings))
+    rule, own = adapters.settings.rule, {"backbone": str(start), "low_rank": settings}
+    _train(run, rule, backbone, adapters, options | own)
     save_part(run.part(rule), adapters, backbone, run.bounds())
 
 
@@ -63,7 +73,10 @@ def _train(
     devices = {"ngpu": run.ngpu, "multiprocessing_distributed": run.ngpu > 1}
     train_set, dev_set = (run.features / name for name in sets)
     weights = task.train(
-        backbone.config | options | devices, run.exp / stage / "espnet", train_set, dev_set
+        backbone.trainer_settings() | options | devices,
+        run.exp / stage / "espnet",
+        train_set,
+        dev_set,
     )
     load_strictly(learning, read_weights(weights)[0], weights, stage)
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from espnet_geo.backbones.espnet import Backbone
+from espnet_geo.backbones.base import Backbone
 from espnet_geo.data.utterance import Utterance, group_by
 from espnet_geo.files import read_json, replacing, write_text
 from espnet_geo.geo.places import Place
@@ -49,10 +49,9 @@ def write_cache(
                 )
                 seconds += sum(map(len, inputs)) / backbone.features_per_second
                 frames = [backbone.subsample(utterance) for utterance in inputs]
-                for rows in backbone.encoder_batches(frames):
-                    encoded = torch.cat(backbone.encode(backbone.model, frames[rows], block))
-                    file.write(encoded.half().cpu().numpy().data)
-                    total += len(encoded)
+                encoded = torch.cat(backbone.listen(frames, block))
+                file.write(encoded.half().cpu().numpy().data)
+                total += len(encoded)
             speakers.append(Speaker(first_frame, total - first_frame, place))
     index = {"width": backbone.width, "frames_per_second": total / seconds, "speakers": speakers}
     write_text(path.with_suffix(".json"), json.dumps(index))

@@ -6,6 +6,7 @@ from typing import Any, Self
 from espnet2.train.abs_espnet_model import AbsESPnetModel
 from torch import Tensor, nn
 
+from espnet_geo.backbones.base import Backbone
 from espnet_geo.nn.adapters import Adapters
 from espnet_geo.nn.view import view
 
@@ -17,11 +18,17 @@ class TrainedModel(AbsESPnetModel):  # type: ignore[misc]
     """
 
     def __init__(
-        self, asr: nn.Module, adapters: Adapters | None, penalty_weights: Mapping[str, float]
+        self,
+        backbone: Backbone,
+        adapters: Adapters | None,
+        specaug: nn.Module | None,
+        penalty_weights: Mapping[str, float],
     ) -> None:
         super().__init__()
-        self.asr = asr.requires_grad_(False) if adapters else asr
-        self.adapters = adapters
+        self.asr: nn.Module = backbone.model
+        self.adapters, self.specaug, self._loss = adapters, specaug, backbone.loss
+        for parameter in () if adapters else backbone.trainable_parameters():
+            parameter.requires_grad_(True)
         self.penalty_weights = penalty_weights
 
     @property
@@ -44,14 +51,22 @@ class TrainedModel(AbsESPnetModel):  # type: ignore[misc]
         return self
 
     def forward(
-        self, coords: Tensor | None = None, **batch: Any
+        self,
+        speech: Tensor,
+        speech_lengths: Tensor,
+        text: Tensor,
+        text_lengths: Tensor,
+        coords: Tensor | None = None,
+        **_: Any,
     ) -> tuple[Tensor, dict[str, Tensor], Tensor]:
-        asr, penalties = view(self.asr, {"frontend": None}), {}
+        asr, penalties = view(self.asr), {}
+        if self.specaug and self.training:
+            speech, speech_lengths = self.specaug(speech, speech_lengths)
         if self.adapters:
             gates = self.adapters.gates(coords)
             asr, penalties = self.adapters.bind(asr, gates), self.adapters.penalties(gates)
         # The statistic `loss` stays the recognition loss, so all systems pick their epoch alike.
-        loss, stats, weight = asr(**batch)
+        loss, stats, weight = self._loss(asr, speech, speech_lengths, text, text_lengths)
         for name, penalty in penalties.items():
             loss = loss + self.penalty_weights[name] * penalty
             stats[name] = penalty.detach()[None]

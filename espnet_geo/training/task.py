@@ -7,19 +7,24 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from espnet2.tasks.asr import ASRTask
+from espnet2.tasks.asr import ASRTask, specaug_choices
+from espnet2.torch_utils.initialize import initialize
 from espnet2.train.collate_fn import CommonCollateFn
 
+from espnet_geo.backbones.base import Backbone
+from espnet_geo.backbones.loading import load_backbone, untrained
+from espnet_geo.backbones.model_files import read_config
 from espnet_geo.errors import InputError
 from espnet_geo.files import write_text
 from espnet_geo.nn.adapters import Adapters, AdapterSettings
-from espnet_geo.nn.weights import load_strictly, read_weights
 from espnet_geo.training.model import TrainedModel
 from espnet_geo.training.trainer import GeoTrainer
 
 _DEFAULTS = {
     "best_model_criterion": [["valid", "loss", "min"]],
     "keep_nbest_models": 1,
+    "token_list": [],  # ESPnet asks for one, but the texts come as ids
+    "use_preprocessor": False,
     "use_matplotlib": False,
     "use_tensorboard": False,
 }
@@ -33,7 +38,7 @@ class GeoTask(ASRTask):  # type: ignore[misc]
     @classmethod
     def add_task_arguments(cls, parser: argparse.ArgumentParser) -> None:
         super().add_task_arguments(parser)
-        parser.add_argument("--start_weights", help="Weights to start from, loaded strictly")
+        parser.add_argument("--backbone", help="A model's folder, or an untrained one's settings")
         parser.add_argument("--low_rank", type=yaml.safe_load, help="Adapter rule, rank, targets")
         parser.add_argument("--penalty_weights", type=yaml.safe_load, default={})
 
@@ -47,12 +52,16 @@ class GeoTask(ASRTask):  # type: ignore[misc]
 
     @classmethod
     def build_model(cls, args: argparse.Namespace) -> TrainedModel:
-        asr = super().build_model(args)
-        if args.start_weights:
-            path = Path(args.start_weights)
-            load_strictly(asr, read_weights(path)[0], path, "the training configuration")
-        adapters = Adapters(asr, AdapterSettings(**args.low_rank)) if args.low_rank else None
-        return TrainedModel(asr, adapters, args.penalty_weights)
+        backbone: Backbone
+        if (start := Path(args.backbone)).is_dir():
+            backbone = load_backbone(start)
+        else:
+            backbone = fresh = untrained(read_config(start), start)
+            if fresh.config["init"]:
+                initialize(fresh.model, fresh.config["init"])
+        adapters = args.low_rank and Adapters(backbone.model, AdapterSettings(**args.low_rank))
+        specaug = args.specaug and specaug_choices.get_class(args.specaug)(**args.specaug_conf)
+        return TrainedModel(backbone, adapters, specaug, args.penalty_weights)
 
 
 def check_options(options: Mapping[str, Any]) -> None:

@@ -4,7 +4,7 @@ import torch
 import yaml
 
 import espnet_geo
-from espnet_geo.backbones.espnet import Backbone
+from espnet_geo.backbones.loading import load_backbone
 from espnet_geo.bundle import Bundle
 from espnet_geo.errors import InputError
 from tests.helpers import noise, random_backbone, stock
@@ -12,7 +12,7 @@ from tests.helpers import noise, random_backbone, stock
 
 @pytest.fixture
 def folder(tmp_path):
-    random_backbone().save(tmp_path / "exp" / "asr" / "model.pth")
+    random_backbone().save(tmp_path / "exp" / "asr")
     return tmp_path / "exp" / "asr"
 
 
@@ -32,20 +32,20 @@ class MakesAFile:
 def test_weights_that_hold_code_are_refused_unrun(folder):
     torch.save({"x": MakesAFile(folder / "ran")}, folder / "model.pth")
     with pytest.raises(InputError, match="holds more than tensors"):
-        Backbone.load(folder)
+        load_backbone(folder)
     assert not (folder / "ran").exists()
 
 
 def test_weights_with_no_matching_key_are_refused_naming_both_sides(folder):
     torch.save({"junk": torch.zeros(1)}, folder / "model.pth")
     with pytest.raises(InputError, match=r"model\.pth: does not fit .*config\.yaml.*junk"):
-        Backbone.load(folder)
+        load_backbone(folder)
 
 
 def test_truncated_weights_are_refused(folder):
     (folder / "model.pth").write_bytes((folder / "model.pth").read_bytes()[:5000])
     with pytest.raises(InputError, match="cannot be read as weights"):
-        Backbone.load(folder)
+        load_backbone(folder)
 
 
 def test_the_older_name_of_the_subsampling_projection_loads(folder):
@@ -53,7 +53,7 @@ def test_the_older_name_of_the_subsampling_projection_loads(folder):
     torch.save(
         {k.replace("embed.out.", "embed.out.0."): v for k, v in state.items()}, folder / "model.pth"
     )
-    assert Backbone.load(folder).fingerprint == random_backbone().fingerprint
+    assert load_backbone(folder).fingerprint == random_backbone().fingerprint
 
 
 @pytest.mark.parametrize(
@@ -62,7 +62,7 @@ def test_the_older_name_of_the_subsampling_projection_loads(folder):
 def test_an_unsupported_model_is_refused_by_setting(folder, setting):
     edit_config(folder, **setting)
     with pytest.raises(InputError, match=f"{next(iter(setting))} is .*supported"):
-        Backbone.load(folder)
+        load_backbone(folder)
 
 
 def test_global_statistics_are_found_from_the_recipes_folder_and_bundled(

@@ -13,7 +13,8 @@ import yaml
 from espnet2.tasks.asr import ASRTask
 
 from benchmarks.corpus_forms import write_rows
-from espnet_geo.backbones.espnet import Backbone
+from espnet_geo.backbones.espnet import EspnetBackbone
+from espnet_geo.backbones.loading import load_backbone
 from espnet_geo.data import kaldi
 from tests.helpers import TINY, geo, random_backbone, refusal, write_audio, write_tables
 
@@ -91,7 +92,7 @@ def test_the_recipes_directories_are_valid_and_kaldiio_reads_them(finished):
     dev = finished / "data/demo/dev"
     speech = kaldiio.load_scp(str(dev / "wav.scp"), segments=str(dev / "segments"))
     stored = kaldiio.load_scp(str(finished / "exp/demo/features/dev/feats.scp"))
-    backbone = Backbone.load(finished / "exp/demo/backbone")
+    backbone = load_backbone(finished / "exp/demo/backbone")
     assert list(stored) == list(speech)
     for key, (_, samples) in speech.items():
         np.testing.assert_allclose(stored[key], backbone.features(samples / 32768), atol=1e-3)
@@ -148,11 +149,11 @@ def test_archives_pass_from_and_to_kaldiio(features, tmp_path):
 
 def test_the_recipe_runs_on_features_with_a_backbone_that_takes_them(features, tmp_path):
     flags = ["run", "--config", TINY, "--corpus", features, "--backbone", tmp_path / "given"]
-    random_backbone().save(tmp_path / "given/model.pth")
+    random_backbone().save(tmp_path / "given")
     assert "has only features, and the model takes audio" in refusal(*flags)
     torch.manual_seed(0)
     config = random_backbone().config | {"input_size": 23, "frontend": None, "frontend_conf": {}}
-    Backbone(config).save(tmp_path / "given/model.pth")
+    EspnetBackbone(config).save(tmp_path / "given")
     geo(*flags)
     geo(
         "decode",

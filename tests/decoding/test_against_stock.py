@@ -35,7 +35,7 @@ def assert_equals_stock(bundle, reference, waves, search, batch_sizes=(3,), plac
 
 
 def compare(backbone, folder, **search):
-    backbone.save(folder / "model.pth")
+    backbone.save(folder)
     assert_equals_stock(Bundle(backbone), stock(folder, **search), WAVES, search)
 
 
@@ -82,7 +82,7 @@ def test_other_encoders(model, tmp_path):
 @pytest.mark.parametrize("ctc_weight", [0.0, 1.0])
 def test_a_model_with_only_a_decoder_or_only_ctc(ctc_weight, tmp_path):
     backbone = random_backbone(model_conf={"ctc_weight": ctc_weight})
-    backbone.save(tmp_path / "model.pth")
+    backbone.save(tmp_path)
     reference = stock(tmp_path, beam_size=3, ctc_weight=ctc_weight)
     assert_equals_stock(Bundle(backbone), reference, WAVES, {"beam_size": 3})
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 from espnet2.schedulers.warmup_lr import WarmupLR
 
-from espnet_geo.backbones.espnet import Backbone
+from espnet_geo.backbones.loading import load_backbone
 from espnet_geo.data import kaldi
 from espnet_geo.data.speech import waveforms
 from espnet_geo.nn.heads.base import HeadSettings
@@ -56,7 +56,7 @@ def test_the_head_learns_and_resumes_to_the_same_result(stretches, tmp_path):
 
 
 def test_the_cache_holds_the_stock_encoders_output(finished):
-    model = Backbone.load(finished / "exp/demo/finetuned").model
+    model = load_backbone(finished / "exp/demo/finetuned").model
     cache = EncoderCache(finished / "exp/demo/encoder_cache/dev.f16")
     start, count, place = cache.speakers[-1]
     said = [u for u in kaldi.read_directory(finished / "data/demo/dev") if u.place == place]

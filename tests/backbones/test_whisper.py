@@ -1,0 +1,170 @@
+import json
+import shutil
+
+import pytest
+import torch
+from transformers import (
+    GenerationConfig,
+    WhisperConfig,
+    WhisperForConditionalGeneration,
+    WhisperProcessor,
+)
+
+import espnet_geo
+from espnet_geo.backbones.loading import load_backbone
+from espnet_geo.backbones.sources import model_folder
+from espnet_geo.bundle import Bundle
+from espnet_geo.data.audio import open_audio, read_stretch
+from espnet_geo.decoding.recognizer import Recognizer
+from espnet_geo.errors import InputError
+from tests.helpers import (
+    EAST,
+    FLANDERS,
+    geo,
+    noise,
+    random_adapters,
+    refusal,
+    shared,
+    write_audio,
+    write_tables,
+)
+
+
+@pytest.fixture(scope="module")
+def tiny():
+    try:
+        return model_folder("openai/whisper-tiny")
+    except InputError as error:
+        pytest.skip(str(error))
+
+
+@pytest.fixture(scope="module")
+def toy(tiny, tmp_path_factory):
+    """Whisper's tokens on a random model that hears 4 s."""
+    folder, config = tmp_path_factory.mktemp("toy"), WhisperConfig.from_pretrained(tiny)
+    for part in ("encoder", "decoder"):
+        config.update({f"{part}_layers": 2, f"{part}_attention_heads": 2, f"{part}_ffn_dim": 32})
+    config.update(
+        {"d_model": 16, "max_source_positions": 200, "max_target_positions": 16, "init_std": 0.3}
+    )
+    torch.manual_seed(0)
+    model = WhisperForConditionalGeneration(config)
+    model.generation_config = GenerationConfig.from_pretrained(tiny, max_length=16)
+    model.save_pretrained(folder, max_shard_size="2MB")
+    WhisperProcessor.from_pretrained(tiny, chunk_length=4).save_pretrained(folder)
+    return folder
+
+
+def generate(folder, wave, **options):
+    processor = WhisperProcessor.from_pretrained(folder)
+    features = processor(wave, sampling_rate=16000, return_tensors="pt").input_features
+    model = WhisperForConditionalGeneration.from_pretrained(folder)
+    return processor.decode(
+        model.generate(features, **options)[0], skip_special_tokens=True
+    ).strip()
+
+
+@pytest.mark.parametrize("language", ["nl", None])
+def test_greedy_output_is_that_of_transformers(tiny, language):
+    waves = []
+    for clip in sorted(shared("fillets-nl").rglob("*.ogg"))[::500]:
+        with open_audio(clip) as sound:
+            waves.append(read_stretch(sound, 16000))
+    ours = espnet_geo.load("openai/whisper-tiny", language=language).transcribe_all(waves, 16000)
+    assert [result.text for result in ours] == [generate(tiny, w, language=language) for w in waves]
+
+
+def test_the_head_gets_only_the_frames_that_hear_audio(toy):
+    backbone, wave = load_backbone(toy), noise(1)
+    features = WhisperProcessor.from_pretrained(toy)(wave, sampling_rate=16000, return_tensors="pt")
+    whole = WhisperForConditionalGeneration.from_pretrained(toy).model.encoder(
+        features.input_features
+    )
+    [heard] = backbone.listen([backbone.features(wave)])
+    torch.testing.assert_close(heard, whole.last_hidden_state[0, :51], atol=1e-4, rtol=0)
+
+
+def test_the_loss_is_that_of_transformers_on_the_text(toy):
+    backbone, wave = load_backbone(toy, {"language": "Dutch"}), noise(1)
+    processor = WhisperProcessor.from_pretrained(toy, language="nl", task="transcribe")
+    ids = torch.tensor([processor.tokenizer(" één huis!").input_ids])
+    labels = ids[:, 1:].masked_fill(torch.arange(ids.size(1) - 1) < 3, -100)
+    inputs = processor(wave, sampling_rate=16000, return_tensors="pt").input_features
+    theirs = WhisperForConditionalGeneration.from_pretrained(toy)(
+        inputs, decoder_input_ids=ids[:, :-1], labels=labels
+    )
+    text, features = backbone.tokens.encode("één huis!"), backbone.features(wave)
+    lengths = torch.tensor([len(features)]), torch.tensor([len(text)])
+    loss, _, _ = backbone.loss(
+        backbone.model, features[None], lengths[0], torch.tensor([[*text, -1]]), lengths[1]
+    )
+    assert float(loss) == pytest.approx(theirs.loss.item(), abs=1e-3)
+
+
+def test_adapters_at_a_place_equal_the_exported_model_in_transformers(toy, tmp_path):
+    backbone, wave = load_backbone(toy, {"language": "nl"}), noise(1)
+    bundle = Bundle(
+        backbone, random_adapters(backbone, targets=backbone.default_targets), bounds=FLANDERS
+    )
+    bundle.save(tmp_path / "bundle")
+    geo(
+        "export",
+        "--model",
+        tmp_path / "bundle",
+        "--output_dir",
+        tmp_path / "plain",
+        "--place",
+        *EAST,
+    )
+    adapted = espnet_geo.load(tmp_path / "bundle").transcribe(wave, 16000, EAST)
+    assert adapted.text == generate(
+        tmp_path / "plain", wave, return_timestamps=False, force_unique_generate_call=True
+    )
+    assert adapted.text != Recognizer(Bundle(backbone)).transcribe(wave, 16000).text
+    with pytest.raises(InputError, match="keeps the language"):
+        espnet_geo.load(tmp_path / "bundle", language="de")
+
+
+def test_what_whisper_cannot_do_is_refused(toy, tmp_path):
+    with pytest.raises(InputError, match=r"has no language vls; use .*nl"):
+        espnet_geo.load(toy, language="vls")
+    data = write_tables(tmp_path / "d", wav_scp=f"long {write_audio(tmp_path / 'a.wav', 5)}\n")
+    message = refusal("decode", "--model", toy, "--data_dir", data, "--output_dir", tmp_path / "o")
+    assert "wav.scp:1: long: lasts 5.0 s" in message
+    broken = shutil.copytree(toy, tmp_path / "broken")
+    config = json.loads((broken / "config.json").read_text())
+    for change, expected in (
+        ({"decoder_layers": 3}, "lacks 24 tensors"),
+        ({"model_type": "wav2vec2"}, "supported are"),
+    ):
+        (broken / "config.json").write_text(json.dumps(config | change))
+        with pytest.raises(InputError, match=expected):
+            espnet_geo.load(broken)
+
+
+def test_whisper_goes_through_the_recipe_as_backbone_and_as_baseline(toy, finished, tmp_path):
+    (tmp_path / "c.yaml").write_text(
+        "{extends: whisper, join_seconds: 0, min_recordings: 8, adapters: {rank: 2}, "
+        "training: {max_epoch: 1, num_iters_per_epoch: 3}, "
+        "finetuning: {max_epoch: 1}, head: {max_epoch: 2}}"
+    )
+    flags = [
+        "--corpus",
+        finished / "data/demo/all",
+        "--backbone",
+        toy,
+        "--baseline",
+        toy,
+        "--language",
+        "nl",
+    ]
+    geo("run", "--config", tmp_path / "c.yaml", "--work_dir", tmp_path, "--stop_stage", 11, *flags)
+    exp = tmp_path / "exp/demo"
+    assert f"{toy.name}_zero-shot (outside)" in (exp / "results/summary.csv").read_text()
+    texts = (
+        (exp / f"decode/{n}/1best_recog/text").read_text()
+        for n in ("pretrained", f"{toy.name}_zero-shot")
+    )
+    assert len(set(texts)) == 1
+    assert espnet_geo.load(exp / "model").transcribe(noise(1), 16000).place
+    assert load_backbone(exp / "model").fingerprint != load_backbone(toy).fingerprint
