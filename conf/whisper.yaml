@@ -18,4 +18,4 @@ adapter_training: {optim_conf: {lr: 0.001}}
 
 adapters: {rank: 16}
 
-head: {max_epoch: 100, batch_size: 16, lr: 0.002, warmup_steps: 100}
+head: {max_epoch: 25, batch_size: 16, lr: 0.001, warmup_steps: 20, anneal: true}

@@ -117,8 +117,8 @@ class Backbone(ABC):
     def _refuse_too_long(self, what: str, seconds: float) -> None:
         if seconds > self.max_seconds + 0.001:
             raise InputError(
-                f"{what}: lasts {seconds:.1f} s, and {self.origin} hears at most {self.max_seconds:g}; "
-                "cut it into segments"
+                f"{what}: lasts {seconds:.1f} s, and {self.origin} hears at most "
+                f"{self.max_seconds:g}; cut it into segments"
             )
 
     def inputs(self, utterances: Sequence[Utterance]) -> Iterator[tuple[Utterance, np.ndarray]]:

@@ -1,13 +1,13 @@
 """Backbone and adapter training as an ESPnet task."""
 
 import argparse
+import io
 from collections.abc import Mapping
 from contextlib import redirect_stderr
 from pathlib import Path
 from typing import Any
 
 import yaml
-from espnet2.tasks.asr import ASRTask, specaug_choices
 from espnet2.torch_utils.initialize import initialize
 from espnet2.train.collate_fn import CommonCollateFn
 
@@ -19,6 +19,9 @@ from espnet_geo.files import write_text
 from espnet_geo.nn.adapters import Adapters, AdapterSettings
 from espnet_geo.training.model import TrainedModel
 from espnet_geo.training.trainer import GeoTrainer
+
+with redirect_stderr(io.StringIO()):  # see backbones/espnet_config.py
+    from espnet2.tasks.asr import ASRTask, specaug_choices
 
 _DEFAULTS = {
     "best_model_criterion": [["valid", "loss", "min"]],

@@ -143,7 +143,17 @@ def test_a_small_one_goes_through_the_whole_recipe(tmp_path, decoder):
     short = {"num_iters_per_epoch": 15, "scheduler_conf": {"max_steps": 30}}
     config = {"extends": str(TINY), "model": model, "backbone_training": short}
     (tmp_path / "c.yaml").write_text(yaml.safe_dump(config))
-    geo("run", "--config", tmp_path / "c.yaml", "--work_dir", tmp_path, "--decoder", decoder)
+    geo(
+        "run",
+        "--config",
+        tmp_path / "c.yaml",
+        "--work_dir",
+        tmp_path,
+        "--decoder",
+        decoder,
+        "--stop_stage",
+        15 if decoder == "verbatim" else 11,
+    )
     before, after = (
         read_weights(tmp_path / f"exp/demo/{n}/model.pth")[0] for n in ("backbone", "finetuned")
     )

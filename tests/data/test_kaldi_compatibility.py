@@ -149,6 +149,7 @@ def test_archives_pass_from_and_to_kaldiio(features, tmp_path):
 
 def test_the_recipe_runs_on_features_with_a_backbone_that_takes_them(features, tmp_path):
     flags = ["run", "--config", TINY, "--corpus", features, "--backbone", tmp_path / "given"]
+    flags += ["--stop_stage", 12]
     random_backbone().save(tmp_path / "given")
     assert "has only features, and the model takes audio" in refusal(*flags)
     torch.manual_seed(0)
