@@ -69,8 +69,8 @@ def draw(
         axes = drawn.add_subplot(title=title)
         links = list(np.stack([starts.T, ends.T], axis=1))
         axes.add_collection(LineCollection(links, colors=GREY, linewidths=0.5))
-        axes.scatter(*starts, 22, COLOURS[0], marker="D", linewidths=0, zorder=2)
-        axes.scatter(*ends, 14, COLOURS[1], linewidths=0, zorder=2)
+        axes.scatter(starts[0], starts[1], 22, COLOURS[0], marker="D", linewidths=0, zorder=2)
+        axes.scatter(ends[0], ends[1], 14, COLOURS[1], linewidths=0, zorder=2)
         area.draw(axes)
         keys = {"True place": ("D", COLOURS[0]), "Predicted from ten words": ("o", COLOURS[1])}
         axes.legend(*legend_keys(keys), loc="upper left")

@@ -12,4 +12,8 @@ ruff format --check .
 shellcheck .ci/run tests/*.sh local/*.sh egs2/*/*.sh
 lint-imports --no-logo
 mypy
-pytest "$@"
+if [ $# -gt 0 ]; then
+    pytest "$@"
+else
+    OMP_NUM_THREADS=1 pytest --numprocesses 2 --dist loadfile
+fi

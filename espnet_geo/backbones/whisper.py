@@ -48,7 +48,8 @@ class WhisperTokens:
         return list(self._tokenizer.convert_ids_to_tokens(list(ids)))
 
     def decode(self, ids: Sequence[int]) -> str:
-        return clean_text(str(self._tokenizer.decode(list(ids), skip_special_tokens=True)))
+        plain = {"skip_special_tokens": True, "clean_up_tokenization_spaces": False}
+        return clean_text(str(self._tokenizer.decode(list(ids), **plain)))
 
 
 def _load_model(folder: Path) -> Any:

@@ -74,16 +74,19 @@ class Stretches:
 
 
 @torch.no_grad()
-def _dev_results(head: Head, dev: Stretches, bounds: Bounds, batches: int) -> tuple[Tensor, Tensor]:
-    """The errors in km, and the radii if the head gives any."""
-    errors, radii = [], [torch.zeros(0)]
+def _dev_results(
+    head: Head, dev: Stretches, bounds: Bounds, batches: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The errors in km, the radii if the head gives any, and the stretches' frames."""
+    errors, radii, frames = [], [torch.zeros(0)], []
     head.eval()
     for batch in dev.draw(max(batches, dev.batches), np.random.default_rng(0)):
         evidence = head.evidence(batch.frames, batch.lengths)
         predicted = bounds.unscale(head.point(evidence).cpu().numpy())
         errors.append(torch.tensor(distances_km(predicted, batch.places)))
         radii += [km.cpu() for km in [head.radius_km(evidence)] if km is not None]
-    return torch.cat(errors), torch.cat(radii)
+        frames.append(batch.lengths.cpu())
+    return torch.cat(errors), torch.cat(radii), torch.cat(frames)
 
 
 def train_head(

@@ -3,7 +3,7 @@ import torch
 from scipy.special import softmax
 from torch import distributions
 
-from espnet_geo.nn.heads.base import HeadSettings
+from espnet_geo.nn.heads.base import Evidence, HeadSettings
 from espnet_geo.nn.heads.distribution import SETTINGS, DistributionHead
 from espnet_geo.nn.heads.regression import CoordinateHead
 from espnet_geo.nn.weights import count_parameters
@@ -50,9 +50,16 @@ def test_the_distribution_heads_loss_point_and_radius_follow_from_its_mixture():
     torch.testing.assert_close(head.radius_km(evidence)[0], mixture.variance.sum().sqrt())
 
 
-def test_a_calibrated_radius_holds_nine_in_ten_new_errors():
+def test_a_calibrated_radius_holds_nine_in_ten_new_errors_at_any_duration():
     torch.manual_seed(0)
-    head, spreads = DistributionHead(8, SETTINGS), 1 + 30 * torch.rand(2, 5000)
-    errors = 3 * spreads * torch.randn(2, 5000, 2).norm(dim=2)
-    head.calibrate(errors[0], spreads[0])
-    assert 0.88 < (errors[1] <= head.radius_scale * spreads[1]).float().mean() < 0.92
+    head = DistributionHead(8, SETTINGS).eval().requires_grad_(False)
+
+    def cases(frames):
+        evidence = Evidence(torch.randn(len(frames), 8, 16), torch.zeros(len(frames), 8), frames)
+        spreads = head.radius_km(evidence)
+        return evidence, spreads * frames**0.2 * torch.randn(len(frames), 2).norm(dim=1), spreads
+
+    new = [cases(torch.full((5000,), frames)) for frames in (75, 1500)]
+    head.calibrate(*cases(frames := torch.logspace(1.9, 3.2, 9000))[1:], frames)
+    for evidence, errors, _ in new:
+        assert 0.88 < (errors <= head.radius_km(evidence)).float().mean() < 0.92

@@ -1,7 +1,5 @@
 """A head that gives a distribution over places: a Gaussian mixture, with a calibrated radius."""
 
-import math
-
 import torch
 from torch import Tensor, nn
 
@@ -19,6 +17,7 @@ USUAL_SPREAD, LEAST_SPREAD = 0.2, 0.01
 class DistributionHead(Head):
     half_span_km: Tensor
     radius_scale: Tensor
+    radius_power: Tensor
 
     def __init__(self, width: int, settings: HeadSettings) -> None:
         super().__init__(width, settings)
@@ -35,6 +34,7 @@ class DistributionHead(Head):
         self.sharpening = nn.Parameter(torch.zeros(()))
         self.register_buffer("half_span_km", torch.ones(2))
         self.register_buffer("radius_scale", torch.ones(()))
+        self.register_buffer("radius_power", torch.zeros(()))
 
     def evidence(self, frames: Tensor, lengths: Tensor) -> Evidence:
         heard = self.listener(frames)
@@ -60,7 +60,8 @@ class DistributionHead(Head):
         log_weights, centres, spreads = self.mixture(evidence)
         offsets = centres - (self.point(evidence) * self.half_span_km)[:, None]
         squared = (offsets.square() + spreads.square()).sum(dim=2)
-        return self.radius_scale * (log_weights.exp() * squared).sum(dim=1).sqrt()
+        scale = self.radius_scale * (evidence.frames / USUAL_FRAMES) ** self.radius_power
+        return scale * (log_weights.exp() * squared).sum(dim=1).sqrt()
 
     def loss(self, evidence: Evidence, targets: Tensor) -> Tensor:
         log_weights, centres, spreads = self.mixture(evidence)
@@ -68,7 +69,15 @@ class DistributionHead(Head):
         log_densities = -(misses.square() / 2 + spreads.log()).sum(dim=2)
         return -(log_weights + log_densities).logsumexp(dim=1).mean()
 
-    def calibrate(self, errors_km: Tensor, radii_km: Tensor) -> None:
-        """Rescale the radius, so that it would have held COVERAGE of these errors."""
-        ratios = (errors_km / radii_km).sort().values
-        self.radius_scale *= ratios[min(len(ratios), math.ceil(COVERAGE * (len(ratios) + 1))) - 1]
+    def calibrate(self, errors_km: Tensor, radii_km: Tensor, frames: Tensor) -> None:
+        """Fit the radius's scale, as a power of the duration, to hold COVERAGE of these errors."""
+        powers = torch.arange(-20, 21)[:, None] / 50
+        ratios = (errors_km / radii_km).clamp(min=1e-6).log() - powers * (
+            frames / USUAL_FRAMES
+        ).log()
+        scales = ratios.quantile(COVERAGE, dim=1, keepdim=True, interpolation="higher")
+        # The loss of quantile regression. Of equal powers, the one nearest 0 is taken.
+        losses = ((ratios - scales) * (COVERAGE - (ratios < scales).double())).mean(dim=1)
+        best = (losses + 1e-4 * powers[:, 0].abs()).argmin()
+        self.radius_scale *= float(scales[best].exp())
+        self.radius_power += float(powers[best])
