@@ -2,10 +2,11 @@
 # Predict-Then-Adapt, from a corpus to a WER table. With no option it runs the synthetic demo.
 #
 #   ./run.sh [--stage N] [--stop_stage N] [--ngpu N] [--nj N]
-#            [--corpus PATH] [--name NAME] [--config FILE] [--backbone DIR]
+#            [--corpus PATH] [--name NAME] [--config FILE] [--backbone MODEL]
 #
-#   1 data     3 tokens and features   5 fine-tuning   7 GLoRIA   9 decoding   11 bundle
-#   2 split    4 backbone              6 LoRA          8 CRH     10 scoring
+#   1 data                  4 backbone      7 GLoRIA     10 scoring    13 perturbation
+#   2 split                 5 fine-tuning   8 heads      11 bundle     14 atlas
+#   3 tokens and features   6 LoRA          9 decoding   12 location   15 words
 #
 # Results go to data/NAME and exp/NAME beside this script. --help lists every option.
 set -euo pipefail
