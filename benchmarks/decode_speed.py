@@ -20,7 +20,6 @@ import numpy as np
 import soundfile
 import torch
 from espnet2.bin.asr_inference import Speech2Text
-from espnet_geo.scoring.table import Cell, ResultTable
 
 import espnet_geo
 from espnet_geo.backbones.espnet import EspnetBackbone
@@ -34,6 +33,7 @@ from espnet_geo.nn.heads.base import HeadSettings
 from espnet_geo.nn.heads.regression import CoordinateHead
 from espnet_geo.nn.weights import count_parameters
 from espnet_geo.recipe.config import load_config
+from espnet_geo.reports.table import Cell, ResultTable
 
 TOKENS_PER_SECOND = 4
 

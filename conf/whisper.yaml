@@ -1,6 +1,7 @@
 # Whisper as the backbone, for some hours of speech. The default when --backbone is a Whisper model.
 
 join_seconds: 20 # every utterance costs 30 s
+max_seconds: 30
 
 training:
   optim: adamw

@@ -1,5 +1,6 @@
 """Reading text, and writing files whole or not at all."""
 
+import filecmp
 import io
 import json
 import logging
@@ -77,13 +78,17 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a scratch path that becomes `path` if the block succeeds."""
+def replacing(path: Path, unless_equal: bool = False) -> Iterator[Path]:
+    """Yield a scratch path that becomes `path` if the block succeeds.
+
+    With `unless_equal`, a file that has that content already keeps its date.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".partial.{path.name}")
     try:
         yield scratch
-        scratch.replace(path)
+        if not (unless_equal and path.exists() and filecmp.cmp(scratch, path, shallow=False)):
+            scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
 

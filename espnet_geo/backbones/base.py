@@ -118,7 +118,7 @@ class Backbone(ABC):
         if seconds > self.max_seconds + 0.001:
             raise InputError(
                 f"{what}: lasts {seconds:.1f} s, and {self.origin} hears at most "
-                f"{self.max_seconds:g}; cut it into segments"
+                f"{self.max_seconds:g}; cut it, or in the recipe set max_seconds"
             )
 
     def inputs(self, utterances: Sequence[Utterance]) -> Iterator[tuple[Utterance, np.ndarray]]:

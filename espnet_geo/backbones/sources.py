@@ -12,7 +12,7 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
-from espnet_geo.backbones.model_files import SUPPORTED, WHISPER_CONFIG, model_files
+from espnet_geo.backbones.model_files import SUPPORTED, WHISPER_CONFIG, is_whisper, model_files
 from espnet_geo.errors import InputError, first_line
 from espnet_geo.files import read_json, refuse_large
 
@@ -91,8 +91,8 @@ def _downloaded(name: str) -> Path:
     log.info(f"Downloading {name} from Hugging Face.")
     try:
         folder = Path(snapshot_download(name, allow_patterns=_SMALL_FILES))
-        if (config := folder / WHISPER_CONFIG).is_file():
-            refuse_other_than_whisper(config)
+        if is_whisper(folder):
+            refuse_other_than_whisper(folder / WHISPER_CONFIG)  # before gigabytes are fetched
         return Path(snapshot_download(name, allow_patterns=_SMALL_FILES + _WEIGHT_FILES))
     except OSError as error:
         raise InputError(

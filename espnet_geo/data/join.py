@@ -16,6 +16,7 @@ from espnet_geo.data.audio import SAMPLE_RATE, as_pcm
 from espnet_geo.data.speech import load_features, store_features, waveforms
 from espnet_geo.data.utterance import Utterance, group_by
 from espnet_geo.errors import InputError
+from espnet_geo.files import replacing
 from espnet_geo.parallel import attempt_all
 
 SHORTEST, LONGEST = 3.0, 60.0
@@ -28,13 +29,13 @@ def check_length(seconds: float) -> None:
         raise InputError(f"join_seconds is {seconds:g}; give {SHORTEST:g} to {LONGEST:g}, or 0")
 
 
-def plan_runs(turns: Sequence[Utterance], seconds: float) -> list[Run]:
+def plan_runs(turns: Sequence[Utterance], seconds: float, longest: float = LONGEST) -> list[Run]:
     """Cut one speaker's turns, in order, into runs that each come nearest to `seconds`."""
     runs: list[Run] = []
     lengths: list[float] = []
     for turn in turns:
         so_far, joined = (lengths[-1], lengths[-1] + turn.seconds) if runs else (0, np.inf)
-        if joined <= LONGEST and (so_far < SHORTEST or abs(joined - seconds) < seconds - so_far):
+        if joined <= longest and (so_far < SHORTEST or abs(joined - seconds) < seconds - so_far):
             runs[-1].append(turn)
             lengths[-1] = joined
         else:
@@ -45,7 +46,7 @@ def plan_runs(turns: Sequence[Utterance], seconds: float) -> list[Run]:
         nearby = sorted(
             range(max(0, index - 20), min(len(runs), index + 21)), key=lambda i: abs(i - index)
         )
-        hosts = (i for i in nearby[1:] if runs[i] and lengths[i] + lengths[index] <= LONGEST)
+        hosts = (i for i in nearby[1:] if runs[i] and lengths[i] + lengths[index] <= longest)
         if lengths[index] < SHORTEST and (host := next(hosts, None)) is not None:
             runs[host] = sorted(runs[host] + runs[index], key=_in_time)
             runs[index], lengths[host] = [], lengths[host] + lengths[index]
@@ -65,14 +66,22 @@ class Track(NamedTuple):
 
     def write(self) -> list[Utterance]:
         inputs, first = [], self.runs[0][0]
+        archive = self.path.with_suffix(".ark")
         with ExitStack() as files:
+
+            def scratch(path: Path) -> Path:
+                # Later stages go by the date, and a new one would cost them their training.
+                return files.enter_context(replacing(path, unless_equal=True))
+
             if first.audio:
-                wav = files.enter_context(soundfile.SoundFile(self.path, "w", SAMPLE_RATE, 1))
+                wav = files.enter_context(
+                    soundfile.SoundFile(scratch(self.path), "w", SAMPLE_RATE, 1)
+                )
                 turns = [turn for run in self.runs for turn in run]
                 # Runs are nearly in the order of the recordings, so few turns wait here.
                 read, waiting = waveforms(turns, SAMPLE_RATE), {}
             if first.features:
-                ark = files.enter_context(self.path.with_suffix(".ark").open("wb"))
+                ark = files.enter_context(scratch(archive).open("wb"))
             for run in self.runs:
                 text, seconds = " ".join(t.text for t in run), sum(t.seconds for t in run)
                 joined = replace(run[0], text=text, start=0.0, end=seconds)
@@ -87,13 +96,13 @@ class Track(NamedTuple):
                     joined.recording = self.recording
                 if first.features:
                     matrix = np.concatenate([load_features(turn.features) for turn in run])
-                    joined.features = store_features(ark, joined.id, matrix)
+                    joined.features = f"{archive}:{store_features(ark, joined.id, matrix)}"
                 inputs.append(joined)
         return inputs
 
 
 def join_turns(
-    turns: Sequence[Utterance], seconds: float, folder: Path, nj: int = 1
+    turns: Sequence[Utterance], seconds: float, folder: Path, nj: int = 1, longest: float = LONGEST
 ) -> tuple[list[Utterance], dict[str, str]]:
     """The inputs, and the turns of each. An input takes the id of its first turn."""
     inputs: list[Utterance] = []
@@ -101,7 +110,7 @@ def join_turns(
     members: dict[str, str] = {}
     speakers = group_by(turns, lambda turn: (turn.speaker, turn.place, turn.region, turn.subset))
     for said in speakers.values():
-        runs = plan_runs(sorted(said, key=_in_time), seconds)
+        runs = plan_runs(sorted(said, key=_in_time), seconds, min(longest, LONGEST))
         members |= {run[0].id: " ".join(turn.id for turn in run) for run in runs}
         inputs += [run[0] for run in runs if len(run) == 1]
         spliced = (run for run in runs if len(run) > 1)
@@ -109,7 +118,6 @@ def join_turns(
             number = len(tracks) + 1
             path = folder.absolute() / f"joined{number}.wav"
             tracks.append(Track(own, f"{recording}-joined{number}", path))
-            folder.mkdir(parents=True, exist_ok=True)
     for _, result in attempt_all("joining", Track.write, tracks, nj):
         if isinstance(result, InputError):
             raise result

@@ -33,12 +33,12 @@ def archives_behind(entries: Iterable[str]) -> set[Path]:
     return set(map(Path, names))
 
 
-def store_features(ark: BinaryIO, key: str, matrix: np.ndarray) -> str:
-    """Append to an open archive, and return the line for feats.scp."""
+def store_features(ark: BinaryIO, key: str, matrix: np.ndarray) -> int:
+    """Append to an open archive, and return the offset for feats.scp."""
     # An entry is the id, a space, and the matrix that the offset points to.
     offset = ark.tell() + len(key.encode()) + 1
     archives.save_ark(ark, {key: matrix})
-    return f"{ark.name}:{offset}"
+    return offset
 
 
 def _audio(utterance: Utterance) -> Source:

@@ -8,6 +8,7 @@ from typing import Any, cast
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from espnet_geo.data.audio import MAX_SECONDS
 from espnet_geo.data.demo.corpus import DemoSize
 from espnet_geo.data.join import check_length
 from espnet_geo.decoding.options import SearchOptions
@@ -51,6 +52,7 @@ class Config:
     demo: DemoSize = field(default_factory=DemoSize)
     min_recordings: int = 50
     join_seconds: float = 10.0
+    max_seconds: float = MAX_SECONDS
     tokens: TokenSettings = field(default_factory=TokenSettings)
     model: Section = field(default_factory=dict)
     training: Section = field(default_factory=dict)

@@ -10,6 +10,7 @@ from espnet_geo.data.corpus import import_corpus
 from espnet_geo.data.demo import corpus as demo
 from espnet_geo.data.join import join_turns
 from espnet_geo.data.provenance import Provenance, read_provenance, summary
+from espnet_geo.data.speech import archives_behind
 from espnet_geo.data.split import hold_out_dev, own_split, refuse_leaks, rule_applied, split_corpus
 from espnet_geo.data.text import DEFAULT_NORMALISER
 from espnet_geo.data.utterance import Utterance
@@ -31,13 +32,18 @@ def gather(run: Experiment, source: Path, name: str) -> None:
     """Write the user's dialect speech, `all`, or their `standard` speech."""
     folder, audio, options = run.data / name, run.audio(name), run.reading_of(name)
     corpus = import_corpus(source, audio, options, run.nj, name == "all", folder / PROBLEMS)
-    for stale in set(audio.glob("*")) - {utterance.audio for utterance in corpus.utterances}:
-        stale.unlink()
+    _remove_unused(audio, corpus.utterances)
     write_dropped(folder / DROPPED, corpus.dropped)
     write_text(run.files_read(name), json.dumps({"files": sorted(map(str, corpus.files))}))
     layer = corpus.choices.get("layer")
     write_text(folder / NOTE, source.name + (f", layer {layer}" if layer else ""))
     _write(run, name, corpus.utterances, Provenance.of(corpus.choices, corpus.dropped))
+
+
+def _remove_unused(folder: Path, utterances: Sequence[Utterance]) -> None:
+    used = {u.audio for u in utterances} | archives_behind(u.features for u in utterances)
+    for stale in set(filter(Path.is_file, folder.rglob("*"))) - used:
+        stale.unlink()
 
 
 def speak(run: Experiment, name: str) -> None:
@@ -58,6 +64,12 @@ def speak(run: Experiment, name: str) -> None:
 
 def split(run: Experiment) -> None:
     turns, provenance = kaldi.read_directory(run.data / "all"), read_provenance(run.data / "all")
+    if long := [turn.seconds for turn in turns if turn.seconds > run.config.max_seconds]:
+        reason = f"longer than max_seconds, {run.config.max_seconds:g}"
+        log.warning(f"  {len(long)} turns are {reason}, and are left out")
+        provenance.dropped[reason] = len(long), sum(long)
+        if not (turns := [turn for turn in turns if turn.seconds <= run.config.max_seconds]):
+            raise InputError(f"every turn is {reason}; cut the speech into shorter ones")
     if any(turn.subset for turn in turns):
         sets, rule = own_split(turns, run.config.data_seed), "The corpus's own split is kept."
         if not any(turn.subset == "dev" for turn in turns):
@@ -80,9 +92,12 @@ def split(run: Experiment) -> None:
         rule += f" Each speaker's turns are joined into utterances of about {seconds:g} s."
     for name in sets:
         if seconds:
-            sets[name], members = join_turns(sets[name], seconds, run.audio(name), run.nj)
+            sets[name], members = join_turns(
+                sets[name], seconds, run.audio("joined") / name, run.nj, run.config.max_seconds
+            )
             kaldi.write_table(run.data / name / "utt2turns", members)
         _write(run, name, sets[name], Provenance(provenance.choices))
+    _remove_unused(run.audio("joined"), [u for members in sets.values() for u in members])
     report = run.data / "report"
     write_corpus_report(
         report, sets | {"unused": unused}, provenance, f"../all/{DROPPED}", rule, outline

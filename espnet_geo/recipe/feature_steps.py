@@ -95,7 +95,7 @@ def _store(run: Experiment, name: str, backbone: Backbone, utterances: list[Utte
                 if features is None:
                     yield None
                     continue
-                entry = store_features(ark, utterance.id, features.numpy())
+                entry = f"{ark.name}:{store_features(ark, utterance.id, features.numpy())}"
                 yield utterance.id, entry, ",".join(map(str, features.shape))
 
     with cores_shared_by(run.nj):

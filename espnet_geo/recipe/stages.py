@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from espnet_geo.backbones.model_files import model_files
+from espnet_geo.data import kaldi
 from espnet_geo.data.sources import CorpusFiles
 from espnet_geo.data.utterance import SETS
 from espnet_geo.recipe import evaluation_stages as evaluation
@@ -57,9 +58,11 @@ def _split(run: Experiment) -> Iterator[Step]:
     yield Step(
         "split",
         deferred("corpus_steps:split", run),
-        settings=settings | {"join_seconds": run.join_seconds},
+        settings=settings
+        | {"join_seconds": run.join_seconds, "max_seconds": run.config.max_seconds},
         inputs=[*tables_in(run.data / "all"), *filter(None, [run.boundary])],
-        folders=[run.data / "report", *(run.data / name for name in SETS), *map(run.audio, SETS)],
+        folders=[run.data / "report", *(run.data / name for name in SETS)],
+        reused=run.audio("joined"),
         bulk_inputs=speech_files(run.data / "all"),
     )
     if not run.backbone:
@@ -90,7 +93,7 @@ def _features(run: Experiment) -> Iterator[Step]:
         "features",
         deferred("feature_steps:make_features", run),
         settings={"folder": str(run.features)} | run.choices,
-        inputs=[*model, *tables_in(*folders)],
+        inputs=[*model, *tables_in(*folders, names=(*kaldi.SPEECH_TABLES, "text", "utt2coords"))],
         bulk_inputs=speech_files(*folders),
         folders=[run.features],
     )

@@ -142,3 +142,7 @@ def test_the_recipe_runs_through_on_the_gcnd_form(demo, finished, tmp_path, caps
     geo(*flags)
     assert re.findall(r"(\w+): done in", capsys.readouterr().err) == ["corpus"]
     assert {path: path.stat().st_mtime_ns for path in audio.iterdir()} == converted
+    outline = {"type": "Polygon", "coordinates": [[[2, 50], [6, 50], [6, 52], [2, 52]]]}
+    (tmp_path / "b.json").write_text(json.dumps(outline))
+    geo(*flags, "--boundary", tmp_path / "b.json")
+    assert re.findall(r"(\w+): done in", capsys.readouterr().err) == ["split", "score"]

@@ -6,11 +6,12 @@ import pytest
 import yaml
 from filelock import FileLock
 
+from benchmarks.corpus_forms import write_rows
 from espnet_geo.data import kaldi
 from espnet_geo.geo.places import Place
 from espnet_geo.recipe.evaluation_steps import shuffle_places
 from espnet_geo.recipe.experiment import SYSTEMS
-from tests.helpers import TINY, geo, refusal
+from tests.helpers import TINY, geo, refusal, write_audio
 
 
 def options(work, tmp_path, **settings):
@@ -173,3 +174,21 @@ def test_a_deleted_note_on_the_backbone_is_made_again_without_training(work, tmp
     geo(*options(work, tmp_path))
     assert redone(capsys) == ["backbone"]
     assert note.read_text() == expected
+
+
+def test_max_seconds_caps_joined_turns_and_leaves_longer_ones_out(tmp_path):
+    rows = [
+        (write_audio(tmp_path / f"{n}.wav", 20), "ja", n, 51, 4 + n / 10, start, end)
+        for n in range(3)
+        for start, end in ((0, 2), (2, 5), (5, 8), (8, 20))
+    ]
+    write_rows(
+        tmp_path / "m.csv", [("audio", "text", "speaker", "lat", "lon", "start", "end"), *rows]
+    )
+    flags = options(tmp_path, tmp_path, join_seconds=10, max_seconds=6)
+    geo(*flags, "--corpus", tmp_path / "m.csv", "--stop_stage", 2)
+    assert [u.seconds for u in kaldi.read_directory(tmp_path / "data/demo/test")] == [5, 3]
+    assert (
+        '"longer than max_seconds, 6",3,'
+        in (tmp_path / "data/demo/report/left_out.csv").read_text()
+    )

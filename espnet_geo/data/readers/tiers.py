@@ -17,7 +17,7 @@ class Turn(NamedTuple):
     line: int
 
 
-@dataclass
+@dataclass(eq=False)
 class Tier:
     name: str
     turns: list[Turn] = field(default_factory=list)

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
@@ -43,14 +43,11 @@ def find_transcripts(source: Path, include: str | None) -> list[Path]:
     files = [
         path
         for path in (files_under(source) if source.is_dir() else [source])
-        if path.suffix.lower() in FORMATS and (not include or _included(path, include))
+        if path.suffix.lower() in FORMATS
+        and (not include or path.match(include, case_sensitive=False))
     ]
     folia = [path for path in files if path.suffix.lower() == ".xml" and is_folia(path)]
     return folia or [path for path in files if path.suffix.lower() != ".xml"]
-
-
-def _included(path: Path, pattern: str) -> bool:
-    return path.match(pattern, case_sensitive=False)
 
 
 def read_transcript(path: Path, layer: str | None = None) -> list[Transcript]:
@@ -131,46 +128,48 @@ class TranscriptReader:
         said = (interviews(row), tier.interviewer, any(map(named_as_interviewer, _names(tier))))
         return next(answer for answer in said if answer is not None)
 
-    def _choose(self, transcript: Transcript, keys: list[str]) -> list[tuple[Tier, Row]]:
-        filled = [tier for tier in transcript.tiers if tier.turns or tier.faults]
-        rows = {id(tier): self._speakers.row_for(keys, _names(tier)) for tier in filled}
-        for tier in filled:
-            tier.interviewer = self._is_interviewer(tier, rows[id(tier)])
-        spoken = [tier for tier in filled if not tier.interviewer]
+    def _choose(self, transcript: Transcript, rows: Mapping[Tier, Row]) -> list[Tier]:
+        """Of the tiers in `rows`, those that --tiers names, or else the evident ones."""
+        spoken = [tier for tier in rows if not tier.interviewer]
         if patterns := self._options.tiers:
-            chosen = [tier for tier in filled if matches([tier.name, tier.kind], patterns)]
+            chosen = [tier for tier in rows if matches([tier.name, tier.kind], patterns)]
             if spoken and not chosen:
                 raise InputError(f"no tier matches --tiers; {_listing(transcript)}")
-        else:
-            named = [tier for tier in spoken if "tier" in rows[id(tier)]]
-            listed = [tier for tier in spoken if "speaker" in rows[id(tier)]]
-            evident = transcript.layer or (
-                (len(spoken) < 2 or all(tier.participant for tier in spoken))
-                and not any(_NOT_SPEECH.match(tier.name.partition("@")[0]) for tier in spoken)
-            )
-            if not (evident or named or listed):
-                raise InputError(f"{_listing(transcript)}; choose with --tiers")
-            chosen = spoken if evident and not named else named or listed
-            chosen += [tier for tier in filled if tier.interviewer]
-        speaking = [tier for tier in chosen if not tier.interviewer]
-        used = chosen if self._options.keep_interviewers else speaking
+            return chosen
+        named, listed = (
+            [tier for tier in spoken if key in rows[tier]] for key in ("tier", "speaker")
+        )
+        evident = transcript.layer or (
+            (len(spoken) < 2 or all(tier.participant for tier in spoken))
+            and not any(_NOT_SPEECH.match(tier.name.partition("@")[0]) for tier in spoken)
+        )
+        if not (evident or named or listed):
+            raise InputError(f"{_listing(transcript)}; choose with --tiers")
+        return (named or (spoken if evident else listed)) + [t for t in rows if t.interviewer]
+
+    def _tiers(self, transcript: Transcript, keys: list[str]) -> list[tuple[Tier, Row]]:
+        """The tiers to read, each with what the table of speakers says about it."""
+        filled = (tier for tier in transcript.tiers if tier.turns or tier.faults)
+        rows = {tier: self._speakers.row_for(keys, _names(tier)) for tier in filled}
+        for tier, row in rows.items():
+            tier.interviewer = self._is_interviewer(tier, row)
+        chosen = self._choose(transcript, rows)
+        used = [tier for tier in chosen if not tier.interviewer or self._options.keep_interviewers]
         for label, own in group_by(used, _label).items():
             if len(own) > 1 and not transcript.layer:
                 raise InputError(
                     f"{_listing(transcript)}; choose one for {label or 'each speaker'} with --tiers"
                 )
-        if (
-            len(speaking) == 1
-            and "speaker" not in rows[id(speaking[0])]
-            and (not speaking[0].participant or _label(speaking[0]) in self._slots)
-        ):
-            rows[id(speaking[0])] = self._speakers.row_for(keys, self._speakers.sole_speaker(keys))
-        for tier in (tier for tier in filled if id(tier) not in map(id, chosen)):
+        match [tier for tier in chosen if not tier.interviewer]:
+            case [only] if not only.participant or _label(only) in self._slots:
+                if "speaker" not in rows[only]:
+                    rows[only] = self._speakers.row_for(keys, self._speakers.sole_speaker(keys))
+        for tier in (tier for tier in rows if tier not in chosen):
             reason = "interviewer" if tier.interviewer else "tier not chosen"
             seconds = sum((turn.end or turn.start) - turn.start for turn in tier.turns)
             where = f"{transcript.path}: {tier.name}"
             self._findings.dropped.append(Dropped(reason, where, len(tier.turns), seconds))
-        return [(tier, rows[id(tier)]) for tier in chosen]
+        return [(tier, rows[tier]) for tier in chosen]
 
     def _pair(self, transcript: Transcript, keys: list[str]) -> tuple[Path, float]:
         given = self._speakers.row_for(keys).get("audio")
@@ -189,7 +188,7 @@ class TranscriptReader:
         with self._findings.at(transcript.path):
             audio, offset = self._pair(transcript, keys)
             keys += [audio.name, audio.stem]
-        if not (chosen := self._choose(transcript, keys)):
+        if not (chosen := self._tiers(transcript, keys)):
             self._findings.dropped.append(Dropped("no speech in the file", str(transcript.path), 0))
         self.layers |= {transcript.layer} - {""}
         recording = clean_text(transcript.recording)
