@@ -126,7 +126,7 @@ def _draw_errors(
             axes.set(title=group, xlabel="Speech heard (s)")
         panels[groups[0]].set(ylabel="Error (km): mean ± 1 standard deviation", ylim=(0, None))
         keys = {head: (MARKERS[n], COLOURS[n]) for n, head in enumerate(heads)}
-        drawn.legend(*legend_keys(keys), loc="outside lower center", ncols=len(heads))
+        panels[groups[0]].legend(*legend_keys(keys), loc="upper right")
 
 
 def _draw_maps(
