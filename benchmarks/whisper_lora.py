@@ -1,23 +1,18 @@
-"""Does LoRA lower Whisper's WER on held-out levels of the Fish Fillets NG's Dutch speech?
+"""LoRA and GC-LoRA on Whisper, on held-out levels of the Fish Fillets NG's Dutch speech.
 
 The manifest has the columns audio, text, speaker and level. That speech has no places, so each
-level gets a made-up one, which keeps it on one side of the recipe's split. LoRA does not read it.
+level gets a made-up one, which keeps it on one side of the recipe's split. No adapter reads it.
 """
 
 import argparse
 import csv
+import json
+from dataclasses import asdict
 from pathlib import Path
 
 from benchmarks.corpus_forms import write_rows
-from espnet_geo.backbones.loading import load_backbone
 from espnet_geo.bin import cli
-from espnet_geo.bundle import Bundle
-from espnet_geo.data import kaldi
-from espnet_geo.decoding.directory import decode_to_folder, speech_of
-from espnet_geo.decoding.recognizer import Recognizer
-from espnet_geo.scoring.evaluation import EvaluationSet, rate
-from espnet_geo.scoring.significance import matched_pairs
-from espnet_geo.scoring.word_errors import References
+from espnet_geo.recipe.config import load_config
 
 
 def write_manifest(source: Path, target: Path) -> None:
@@ -46,32 +41,22 @@ def main() -> None:
     args = parser.parse_args()
     work, config = args.work_dir, args.work_dir / "config.yaml"
     write_manifest(args.manifest, work / "manifest.csv")
-    config.write_text(f"{{extends: whisper, training: {{max_epoch: {args.epochs}}}}}")
-    corpus = [
-        "--corpus",
-        work / "manifest.csv",
-        "--audio_dir",
-        args.manifest.parent,
-        "--skip_faulty",
-    ]
+    placeless = ("lora", "lora_output", "lora_query_value", "gc_lora")
+    adapters = [asdict(c) for c in load_config("adapters").compare_adapters if c.label in placeless]
+    settings = {"training": {"max_epoch": args.epochs}, "compare_adapters": adapters}
+    config.write_text(json.dumps({"extends": "whisper", **settings}))
+    corpus = ["--corpus", work / "manifest.csv", "--audio_dir", args.manifest.parent]
     model = ["--backbone", args.backbone, "--language", "nl", "--config", config]
-    flags = ["run", "--name", "fillets", "--work_dir", work, "--stop_stage", 6, *corpus, *model]
-    cli.main([str(flag) for flag in flags])
-
-    data, exp = work / "data/fillets", work / "exp/fillets"
-    utterances, train = (kaldi.read_directory(data / name) for name in ("test", "train"))
-    test, results = EvaluationSet(utterances, References(data / "test/text"), train), []
-    print(f"{test.words.sum():,} words from {len({u.place for u in utterances})} held-out levels")
-    plain = load_backbone(exp / "finetuned")
-    adapted = Bundle(plain).add(exp / "lora/adapters.safetensors")
-    for name, bundle in (("before", Bundle(plain)), ("after", adapted)):
-        speech, ids = speech_of(utterances, bundle), [u.id for u in utterances]
-        decode_to_folder(Recognizer(bundle), speech, ids, data / "test/utt2coords", work / name)
-        results.append(scored := test.score(work / name / "1best_recog/text"))
-        inserted = "".join(scored.steps).count("I")
-        print(f"{name}: WER {rate(scored.errors, test.words):.1f}%, with {inserted} insertions")
-    significance = matched_pairs(zip(results[1].steps, results[0].steps, strict=True))
-    print(f"Matched pairs: z = {significance.z:.1f}, p = {significance.p:.1g}")
+    run = ["run", "--name", "fillets", "--work_dir", work, "--skip_faulty", *corpus, *model]
+    test, plain = work / "data/fillets/test", work / "exp/fillets/finetuned"
+    for flags in (
+        [*run, "--stop_stage", 5],
+        [*run, "--stage", 16],
+        ["decode", "--model", plain, "--data_dir", test, "--output_dir", work / "plain"],
+        ["score", "--ref", test / "text", "--hyp", work / "plain/1best_recog/text"],
+    ):
+        cli.main([str(flag) for flag in flags])
+    print("That last figure is without adapters.")
 
 
 if __name__ == "__main__":

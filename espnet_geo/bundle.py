@@ -150,7 +150,8 @@ class Bundle:
         if place:
             if not self.adapters:
                 raise InputError(f"{self.backbone.origin}: has no adapters to fold in at a place")
-            state = self.adapters.folded(self.backbone.model, self.coords([place]))
+            gates = self.adapters.gates(self.coords([place]))
+            state = self.adapters.fold(self.backbone.model, gates).state_dict()
         self.backbone.save(folder, state)
 
     def to(self, device: str, dtype: str = "float32") -> Self:
@@ -159,7 +160,8 @@ class Bundle:
         for head in self.heads.values():
             head.to(device)
         if self.adapters:
-            for _, factors in self.adapters.to(device).factors():
+            self.adapters.to(device).front_end.to(dtype_named(dtype))
+            for _, factors in self.adapters.factors():
                 for weight in (factors.down, factors.up):
                     weight.data = weight.data.to(dtype_named(dtype))
         return self

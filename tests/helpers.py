@@ -16,11 +16,13 @@ from espnet_geo.nn.adapters import Adapters, AdapterSettings
 from espnet_geo.nn.heads.base import HeadSettings
 from espnet_geo.nn.heads.distribution import SETTINGS, DistributionHead
 from espnet_geo.nn.heads.regression import CoordinateHead
+from espnet_geo.nn.rules import rule_named
 
 ROOT = Path(__file__).parents[1]
 TINY = ROOT / "tests" / "tiny.yaml"
 FLANDERS = Bounds(51.0, 4.0, 0.4, 1.6)
 WEST, EAST = (50.8, 2.5), (51.3, 5.5)
+REGIONS = {WEST: "west", (51.2, 3.0): "west", EAST: "east", (50.7, 4.2): "south"}
 TARGETS = ["encoder.*.feed_forward*", "src_attn"]
 
 
@@ -98,11 +100,16 @@ def random_backbone(seed=0, encoder="conformer", words=40, model_conf=None, **en
     return backbone
 
 
-def random_adapters(backbone, rule="gloria", targets=TARGETS):
-    adapters = Adapters(backbone.model, AdapterSettings(rule, 4, targets))
+def random_adapters(backbone, rule="gloria", targets=None, **settings):
+    kind = rule_named(rule)
+    options = kind.options_for(REGIONS, FLANDERS)
+    targets = targets or list(kind.usual_targets or backbone.default_targets)
+    adapters = Adapters(
+        backbone.model, AdapterSettings(rule, 4, targets, options=options, **settings)
+    )
     for parameter in adapters.parameters():
         torch.nn.init.normal_(parameter, std=0.3)
-    return adapters
+    return adapters.eval()
 
 
 def random_bundle(seed=0):

@@ -69,8 +69,8 @@ class Backbone(ABC):
     def _features(self, speech: Tensor) -> Tensor | None: ...
 
     @abstractmethod
-    def subsample(self, features: Tensor) -> Tensor:
-        """As much of the encoder as is free of adapters, so that both passes share it."""
+    def subsample(self, features: Tensor, model: Any = None) -> Tensor:
+        """The front end, which both passes share unless the adapters have their own."""
 
     @abstractmethod
     def encode(

@@ -18,6 +18,7 @@ from espnet_geo.backbones.espnet import EspnetBackbone, cached
 from espnet_geo.backbones.fast_layers import speed_up
 from espnet_geo.backbones.tokens import EspnetTokens
 from espnet_geo.errors import InputError
+from espnet_geo.nn.low_rank import tell_lengths
 from espnet_geo.nn.view import view
 
 _DEFAULTS: dict[str, Any] = {
@@ -134,6 +135,7 @@ class CascadedBackbone(EspnetBackbone):
         unfixed = settings.get("condition_asr_decoder") and not settings.get("fix_conditioning")
         if not self._verbatim and is_dual and unfixed:
             return [encoded, encoded]
+        tell_lengths(model.subtitle_encoder, lengths)
         subtitled = model.subtitle_encoder(encoded, lengths.cpu())[0]
         return [encoded, subtitled] if self._verbatim else [subtitled, encoded][: 1 + is_dual]
 
@@ -153,6 +155,7 @@ class CascadedBackbone(EspnetBackbone):
         settings, (size, sos, eos, *_) = self.config["model_conf"], self.vocabulary
         if model.normalize is not None:
             features, lengths = model.normalize(features, lengths)
+        tell_lengths(model.encoder, self._subsampled(lengths))
         encoded, lengths, _ = model.encoder(features, lengths)
         encoded, inner = encoded if isinstance(encoded, tuple) else (encoded, [])
         given, wanted = add_sos_eos(text, sos, eos, -1)

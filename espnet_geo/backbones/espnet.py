@@ -24,6 +24,7 @@ from espnet_geo.data.audio import SAMPLE_RATE
 from espnet_geo.data.speech import FEATURES_PER_SECOND
 from espnet_geo.errors import InputError, first_line
 from espnet_geo.files import copy_file, replacing, write_text
+from espnet_geo.nn.low_rank import tell_lengths
 from espnet_geo.nn.view import view
 from espnet_geo.nn.weights import State, write_weights
 
@@ -91,7 +92,9 @@ class EspnetBackbone(Backbone):
         self.tokens = EspnetTokens(self.config)
         self.vocabulary = Vocabulary(model.vocab_size, model.sos, model.eos, blank=0)
         self.has_ctc, self.has_decoder = model.ctc is not None, model.decoder is not None
-        self.default_targets = ["encoder.*.feed_forward*", *["src_attn"] * self.has_decoder]
+        # An E-Branchformer may have only its gated MLP.
+        wide = "feed_forward*" if model.encoder.encoders[0].feed_forward else "cgmlp"
+        self.default_targets = [f"encoder.*.{wide}", *["src_attn"] * self.has_decoder]
         self.default_search = {}
 
     def trainer_settings(self) -> dict[str, Any]:
@@ -136,15 +139,21 @@ class EspnetBackbone(Backbone):
         too_short, _ = check_short_utt(self.model.encoder.embed, len(features))
         return None if too_short else features
 
-    def subsample(self, features: Tensor) -> Tensor:
+    def subsample(self, features: Tensor, model: Any = None) -> Tensor:
         batch = features[None].to(self.device, copy=True)  # normalisation works in place
         if self.model.normalize is not None:
             batch, _ = self.model.normalize(batch, torch.tensor([len(features)]))
-        embed = self.model.encoder.embed
+        embed = (model or self.model).encoder.embed
         # (1, channels, frames, bins); the convolutions are fastest with the channels innermost.
         image = batch[:, None].to(embed.out.weight.dtype).to(memory_format=torch.channels_last)
         frames: Tensor = embed.out(embed.conv(image)[0].transpose(0, 1).flatten(1))
         return frames
+
+    def _subsampled(self, lengths: Tensor) -> Tensor:
+        for layer in self.model.encoder.embed.conv:
+            if isinstance(layer, torch.nn.Conv2d):
+                lengths = (lengths - layer.kernel_size[0]) // layer.stride[0] + 1
+        return lengths
 
     @cached_property
     def _hears_padding(self) -> bool:
@@ -157,6 +166,7 @@ class EspnetBackbone(Backbone):
         if block:
             shortened["encoders"] = MultiSequential(*list(model.encoder.encoders)[:block])
         encoder, (rows, lengths) = speed_up(view(model.encoder, shortened)), padded(frames)
+        tell_lengths(encoder, lengths)
         encoded, _, _ = encoder(rows, lengths.cpu(), ctc=self.model.ctc)
         if isinstance(encoded, tuple):  # the second item holds intermediate CTC outputs
             encoded = encoded[0]
@@ -172,5 +182,7 @@ class EspnetBackbone(Backbone):
     def loss(
         self, model: Any, features: Tensor, lengths: Tensor, text: Tensor, text_lengths: Tensor
     ) -> Loss:
-        result: Loss = view(model, {"frontend": None})(features, lengths, text, text_lengths)
+        model = view(model, {"frontend": None})
+        tell_lengths(model, self._subsampled(lengths))
+        result: Loss = model(features, lengths, text, text_lengths)
         return result

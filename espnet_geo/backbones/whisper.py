@@ -19,6 +19,7 @@ from espnet_geo.backbones.sources import model_name, refuse_other_than_whisper
 from espnet_geo.data.text import clean_text
 from espnet_geo.errors import InputError, first_line
 from espnet_geo.files import copy_file, read_json, write_text
+from espnet_geo.nn.low_rank import tell_lengths
 from espnet_geo.nn.view import view
 from espnet_geo.nn.weights import State, load_strictly, read_weights, write_weights
 
@@ -145,7 +146,7 @@ class WhisperBackbone(Backbone):
         features: Tensor = mel.input_features[0, :, :heard].t().contiguous().to(self.device)
         return features
 
-    def subsample(self, features: Tensor) -> Tensor:
+    def subsample(self, features: Tensor, model: Any = None) -> Tensor:
         return features.to(self.device)
 
     def encode(
@@ -158,6 +159,7 @@ class WhisperBackbone(Backbone):
             for mel, silence in zip(frames, silences, strict=True)
         ]
         encoder = view(model.encoder, {"layers": model.encoder.layers[:block]})
+        tell_lengths(encoder, torch.tensor([len(mel) // 2 for mel in frames], device=self.device))
         return list(encoder(torch.stack(whole).to(encoder.conv1.weight.dtype)).last_hidden_state)
 
     def listen(self, frames: Sequence[Tensor], block: int | None = None) -> list[Tensor]:

@@ -31,7 +31,8 @@ def _run(args: argparse.Namespace) -> None:
 
     backbone = model_folder(args.backbone) if args.backbone else None
     config = args.config or ("whisper" if backbone and is_whisper(backbone) else "demo")
-    as_given = ("corpus", "standard_corpus", "boundary", "language", "decoder", "ngpu", "nj")
+    corpora = ("corpus", "standard_corpus", "second_corpus", "mixed_corpus")
+    as_given = (*corpora, "boundary", "language", "decoder", "ngpu", "nj")
     experiment = Experiment(
         args.work_dir,
         args.name,
@@ -148,9 +149,9 @@ def get_parser() -> argparse.ArgumentParser:
 
     run = command("run", _run, "run the numbered stages, from a corpus to a WER table and a model")
     run.add_argument("--stage", type=int, default=1, help="the first stage (default: 1)")
-    run.add_argument("--stop_stage", type=int, default=15, help="the last stage (default: 15)")
+    run.add_argument("--stop_stage", type=int, default=17, help="the last stage (default: 17)")
     run.add_argument("--name", default="demo", help="fills data/NAME and exp/NAME (default: demo)")
-    run.add_argument("--config", help="a YAML file, or demo (default), gtrp, paper, whisper")
+    run.add_argument("--config", help="a YAML file, or the name of one in conf/ (default: demo)")
     run.add_argument("--corpus", type=absolute_path, help="as for `prepare` (default: the demo)")
     run.add_argument("--backbone", metavar="MODEL", help=f"{_MODELS} (default: train one)")
     run.add_argument(
@@ -164,6 +165,8 @@ def get_parser() -> argparse.ArgumentParser:
     run.add_argument(
         "--standard_corpus", type=absolute_path, help="speech to train the backbone on"
     )
+    run.add_argument("--second_corpus", type=absolute_path, help="another variety, to compose with")
+    run.add_argument("--mixed_corpus", type=absolute_path, help="speech that switches variety")
     run.add_argument("--seed", type=int, help="seeds the training (default: 0)")
     run.add_argument(
         "--data_seed", type=int, help="seeds the split and the demo corpus (default: 0)"

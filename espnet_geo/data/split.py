@@ -129,6 +129,14 @@ def own_split(utterances: Sequence[Utterance], seed: int) -> dict[str, list[Utte
     return sets
 
 
+def split_speakers(utterances: Sequence[Utterance], seed: int) -> dict[str, list[Utterance]]:
+    """80/10/10, for a corpus with no places."""
+    groups, share = inseparable_groups(utterances), HELD_OUT_SHARE * _recordings(utterances)
+    Random(seed).shuffle(groups)
+    held_out = {"test": _take(groups, share, leave=2), "dev": _take(groups, share, leave=1)}
+    return {"train": [utterance for group in groups for utterance in group], **held_out}
+
+
 def hold_out_dev(utterances: Sequence[Utterance], seed: int) -> dict[str, list[Utterance]]:
     """Standard speech is never scored, so any twentieth of it will do for validation."""
     if len(utterances) < 2:

@@ -145,6 +145,9 @@ class Recognizer:
             given = self.locator.each(frames)
         locations = [location for location in given or () if location]
         gates = self.gates([location.place for location in locations])
+        if self.bundle.adapters and self.bundle.adapters.front_end:
+            adapted = self._adapted(gates)
+            frames = [self._backbone.subsample(utterance, adapted) for utterance in features]
         encoded = [
             row
             for rows in self._backbone.encoder_batches(frames)

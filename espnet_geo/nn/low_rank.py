@@ -1,22 +1,39 @@
-"""The update that all adapters share: y = W x + B diag(g) A x."""
+"""The update that all adapters share: y = W x + scale B diag(g) mix(A x)."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from espnet_geo.geo.bounds import Bounds
+from espnet_geo.geo.places import Place
+
 
 class LowRank(nn.Module):
-    """The factors for one linear layer. A rule subclasses this to set their start and the gate."""
+    """The factors for one linear layer. A rule subclasses this, and overrides what differs."""
 
     needs_place = False
+    mixes_frames = False
+    usual_targets: tuple[str, ...] = ()  # by default the backbone's
 
     def __init__(self, in_features: int, out_features: int, rank: int) -> None:
         super().__init__()
         self.down = nn.Parameter(torch.empty(rank, in_features))  # A
         self.up = nn.Parameter(torch.empty(out_features, rank))  # B
 
+    @classmethod
+    def options_for(cls, regions: Mapping[Place, str], bounds: Bounds) -> dict[str, Any]:
+        """Further arguments of the constructor, from the training places."""
+        return {}
+
     def gate(self, coords: Tensor | None) -> Tensor | None:
         """(utterances, rank), from coordinates (utterances, 2). None means g = 1."""
         return None
+
+    def mix(self, hidden: Tensor, real: Tensor) -> Tensor:
+        """With `mixes_frames`: (utterances, frames, rank), and which frames are no padding."""
+        raise NotImplementedError
 
     def penalties(self, gate: Tensor | None) -> dict[str, Tensor]:
         """Regularisers by name, unweighted."""
@@ -26,25 +43,43 @@ class LowRank(nn.Module):
 class AdaptedLinear(nn.Module):
     """A frozen layer with its update, for one batch: row i of the input takes row i of the gate."""
 
-    def __init__(self, base: nn.Linear, factors: LowRank, gate: Tensor | None) -> None:
+    lengths: Tensor
+
+    def __init__(
+        self, base: nn.Linear, factors: LowRank, gate: Tensor | None, scale: float
+    ) -> None:
         super().__init__()
         self.base = base
         self.down, self.up = factors.down, factors.up
-        self.gate = gate
+        self.gate, self._scale = gate, scale
+        self._mix = factors.mix if factors.mixes_frames else None
 
     def forward(self, x: Tensor) -> Tensor:
         """x is (utterances, frames or hypotheses, features)."""
         hidden = nn.functional.linear(x, self.down)
+        if self._mix:
+            real = torch.arange(x.size(1), device=x.device) < self.lengths[:, None]
+            hidden = self._mix(hidden.float(), real).to(hidden.dtype)
         if self.gate is not None:
             hidden = (hidden * self.gate[:, None]).to(hidden.dtype)
         y: Tensor = self.base(x.flatten(0, -2))
         # Adding in place saves a pass over the widest tensor of the block.
-        y.addmm_(hidden.flatten(0, -2), self.up.t().to(y.dtype))
+        y.addmm_(hidden.flatten(0, -2), self.up.t().to(y.dtype), alpha=self._scale)
         return y.view(*x.shape[:-1], -1)
+
+
+def _adapted(bound: nn.Module) -> Iterator[AdaptedLinear]:
+    return (module for module in bound.modules() if isinstance(module, AdaptedLinear))
+
+
+def tell_lengths(bound: nn.Module, lengths: Tensor) -> None:
+    """Let the adapters of a bound encoder know where each utterance's padding starts."""
+    for layer in _adapted(bound):
+        layer.lengths = lengths
 
 
 def keep_rows(bound: nn.Module, rows: Tensor) -> None:
     """Make the gates of a bound view follow a batch that sheds rows."""
-    for module in bound.modules():
-        if isinstance(module, AdaptedLinear) and module.gate is not None:
-            module.gate = module.gate[rows]
+    for layer in _adapted(bound):
+        if layer.gate is not None:
+            layer.gate = layer.gate[rows]

@@ -17,6 +17,7 @@ from espnet_geo.files import read_mapping
 from espnet_geo.training.head_schedule import HeadSchedule
 
 Section = dict[str, Any]
+PLAIN_NAME = re.compile(r"\w[\w.+-]*")
 SHIPPED = Path(__file__).parents[1] / "conf"
 
 
@@ -33,8 +34,31 @@ class AdapterChoice:
     orthogonality: float = 0.8
     entropy: float = 5.0
 
-    def targets_on(self, usual: list[str]) -> list[str]:
-        return usual if self.targets is None else self.targets
+
+@dataclass
+class Candidate:
+    """An adapter to train. Its rank and targets default to those under `adapters`."""
+
+    rule: str = "lora"
+    name: str | None = None
+    rank: int | None = None
+    targets: list[str] | None = None
+    alpha: float | None = None
+    front_end: bool = False
+    options: Section = field(default_factory=dict)
+    training: Section = field(default_factory=dict)
+    against: str | None = None  # None: the first of the list
+
+    @property
+    def label(self) -> str:
+        return self.name or self.rule
+
+
+@dataclass
+class Composition:
+    composed_per_recorded: list[float] = field(default_factory=list)
+    adapter: Candidate = field(default_factory=Candidate)
+    demo_recordings: int = 200
 
 
 @dataclass
@@ -60,6 +84,8 @@ class Config:
     finetuning: Section = field(default_factory=dict)
     adapter_training: Section = field(default_factory=dict)
     adapters: AdapterChoice = field(default_factory=AdapterChoice)
+    compare_adapters: list[Candidate] = field(default_factory=list)
+    composition: Composition = field(default_factory=Composition)
     head: HeadSchedule = field(default_factory=HeadSchedule)
     distribution_head: Section = field(
         default_factory=lambda: {"anneal": True, "weight_decay": 0.05}
@@ -69,10 +95,25 @@ class Config:
     decoding: Section = field(default_factory=dict)
     evaluate_on: str = "test"
 
-    def trainer_options(self, stage: Section) -> Section:
+    def trainer_options(self, *stage: Section) -> Section:
         """A stage's ESPnet options on top of the shared ones."""
-        merged = OmegaConf.merge({"seed": self.seed}, self.training, stage)
+        merged = OmegaConf.merge({"seed": self.seed}, self.training, *stage)
         return cast(Section, OmegaConf.to_container(merged))
+
+    def adapter_options(self, candidate: Candidate) -> Section:
+        options = self.trainer_options(self.adapter_training, candidate.training)
+        shared = self.adapters
+        options["low_rank"] = {"rank": shared.rank, "targets": shared.targets} | {
+            name: value
+            for name in ("rule", "rank", "targets", "alpha", "front_end", "options")
+            if (value := getattr(candidate, name)) is not None
+            and value is not False
+            and value != {}
+        }
+        if candidate.rule == "gloria":
+            weights = {"orthogonality": shared.orthogonality, "entropy": shared.entropy}
+            options.setdefault("penalty_weights", weights)
+        return options
 
     def search_for(self, is_hybrid: bool) -> Section:
         """`ctc_weight` weighs CTC against attention, so it is for models that have both."""
@@ -135,9 +176,25 @@ def _check(config: Config) -> None:
         sizes = (head.max_epoch, head.batch_size, head.lr, head.warmup_steps, head.min_seconds)
         if min(sizes) <= 0 or head.weight_decay < 0 or head.min_seconds > head.max_seconds:
             raise InputError("a head's settings must be positive, with min_seconds the lesser")
+    _check_candidates(config.compare_adapters)
+    ratios = config.composition.composed_per_recorded
+    if len(set(ratios)) < len(ratios) or not all(0 <= ratio <= 1000 for ratio in ratios):
+        raise InputError("composed_per_recorded takes different numbers from 0, such as [0, 1, 2]")
     studies = config.studies
     if (
         not min(*studies.durations, *studies.radii_km, studies.components, studies.word_utterances)
         > 0
     ):
         raise InputError("the settings under studies must be positive")
+
+
+def _check_candidates(candidates: list[Candidate]) -> None:
+    labels = [candidate.label for candidate in candidates]
+    for candidate in candidates:
+        if labels.count(label := candidate.label) > 1 or not PLAIN_NAME.fullmatch(label):
+            raise InputError(
+                f"compare_adapters: {label!r} needs a `name` of its own, "
+                "of letters, digits and . _ + -"
+            )
+        if candidate.against not in (None, *labels):
+            raise InputError(f"compare_adapters: {label} is set against one that is not listed")

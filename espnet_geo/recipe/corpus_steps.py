@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from espnet_geo.data import kaldi
@@ -11,7 +11,14 @@ from espnet_geo.data.demo import corpus as demo
 from espnet_geo.data.join import join_turns
 from espnet_geo.data.provenance import Provenance, read_provenance, summary
 from espnet_geo.data.speech import archives_behind
-from espnet_geo.data.split import hold_out_dev, own_split, refuse_leaks, rule_applied, split_corpus
+from espnet_geo.data.split import (
+    hold_out_dev,
+    own_split,
+    refuse_leaks,
+    rule_applied,
+    split_corpus,
+    split_speakers,
+)
 from espnet_geo.data.text import DEFAULT_NORMALISER
 from espnet_geo.data.utterance import Utterance
 from espnet_geo.errors import InputError, Problems
@@ -29,7 +36,7 @@ log = logging.getLogger(__name__)
 
 
 def gather(run: Experiment, source: Path, name: str) -> None:
-    """Write the user's dialect speech, `all`, or their `standard` speech."""
+    """Write the user's dialect speech, `all`, or another corpus of theirs."""
     folder, audio, options = run.data / name, run.audio(name), run.reading_of(name)
     corpus = import_corpus(source, audio, options, run.nj, name == "all", folder / PROBLEMS)
     _remove_unused(audio, corpus.utterances)
@@ -47,13 +54,23 @@ def _remove_unused(folder: Path, utterances: Sequence[Utterance]) -> None:
 
 
 def speak(run: Experiment, name: str) -> None:
-    """Write synthetic dialect speech, `all`, or synthetic `standard` speech."""
+    """Write synthetic dialect speech, `all`, or another synthetic corpus."""
     demo.require_espeak()
     run.audio(name).mkdir(parents=True)
-    plan = demo.plan_dialects if name == "all" else demo.plan_standard
+    size, seed, count = (
+        run.config.demo,
+        run.config.data_seed,
+        run.config.composition.demo_recordings,
+    )
+    plans: dict[str, Callable[[], Iterable[demo.Recording]]] = {
+        "all": lambda: demo.plan_dialects(size, seed),
+        "standard": lambda: demo.plan_standard(size.standard_recordings, seed),
+        "second": lambda: demo.plan_standard(count, seed, "sec"),
+        "mixed": lambda: demo.plan_switching(size, count // 2, seed),
+    }
     spoken = run_jobs(
         lambda _, shard: (demo.speak(recording, run.audio(name)) for recording in shard),
-        list(plan(run.config.demo, run.config.data_seed)),
+        list(plans[name]()),
         run.nj,
         run.logs / f"speak_{name}",
     )
@@ -119,6 +136,19 @@ def split_standard(run: Experiment) -> None:
     provenance = Provenance(read_provenance(run.data / "standard").choices)
     for name, members in hold_out_dev(utterances, run.config.data_seed).items():
         _write(run, f"standard_{name}", members, provenance)
+
+
+def split_variety(run: Experiment, name: str) -> None:
+    said = kaldi.read_directory(run.data / name, with_places=False)
+    fitting = [utterance for utterance in said if utterance.seconds <= run.config.max_seconds]
+    if long := len(said) - len(fitting):
+        log.warning(f"  {long} turns are longer than max_seconds, and are left out")
+    sets = split_speakers(fitting, run.config.data_seed)
+    if not all(sets.values()):
+        raise InputError(f"--{name}_corpus needs three speakers who share no recording")
+    provenance = Provenance(read_provenance(run.data / name).choices)
+    for part, members in sets.items():
+        _write(run, f"{name}_{part}", members, provenance)
 
 
 def _write(

@@ -1,6 +1,5 @@
 """One run's options, and where its files go."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -12,7 +11,7 @@ from espnet_geo.data.options import CorpusOptions
 from espnet_geo.errors import InputError
 from espnet_geo.files import read_json, read_text
 from espnet_geo.geo.bounds import Bounds
-from espnet_geo.recipe.config import Config
+from espnet_geo.recipe.config import PLAIN_NAME, Config
 
 NOTE = "note"
 STANDARD_SETS = ("standard_train", "standard_dev")
@@ -49,7 +48,6 @@ SYSTEMS = {
         "Distribution+GLoRIA, by speaker", head="distribution", pooled=True
     ),
 }
-PLAIN_NAME = re.compile(r"\w[\w.+-]*")
 
 
 @dataclass(frozen=True)
@@ -60,6 +58,8 @@ class Experiment:
     reading: CorpusOptions
     corpus: Path | None = None  # None: the demo corpus
     standard_corpus: Path | None = None  # None: synthetic speech
+    second_corpus: Path | None = None  # another variety, to compose speech with
+    mixed_corpus: Path | None = None  # speech that switches between the two
     backbone: Path | None = None  # None: trained here
     boundary: Path | None = None  # None: the area around the corpus's places
     baselines: Sequence[Path] = ()
@@ -79,6 +79,14 @@ class Experiment:
             map(is_whisper, filter(None, (self.backbone, *self.baselines)))
         ):
             raise InputError("--language is for Whisper; leave it out")
+        composes = bool(self.config.composition.composed_per_recorded)
+        if (self.second_corpus or self.mixed_corpus) and not composes:
+            raise InputError(
+                "--second_corpus and --mixed_corpus are for composition; "
+                "use --config composition, or set composition.composed_per_recorded"
+            )
+        if composes and (self.corpus or self.mixed_corpus) and not self.second_corpus:
+            raise InputError("composition needs speech of another variety; give --second_corpus")
         if self.backbone and self.standard_corpus:
             raise InputError("--standard_corpus trains a backbone; leave it out, or --backbone")
         if not (self.backbone or self.standard_corpus or self.config.demo.standard_recordings):
@@ -86,6 +94,18 @@ class Experiment:
                 "this configuration needs --backbone, or --standard_corpus to train one; "
                 "to change only some of the demo's settings, start it with `extends: demo`"
             )
+
+    @property
+    def sources(self) -> list[Path]:
+        """All that the user gave."""
+        corpora = (self.corpus, self.standard_corpus, self.second_corpus, self.mixed_corpus)
+        return [*filter(None, (*corpora, self.backbone, self.boundary, *self.baselines))]
+
+    @property
+    def varieties(self) -> dict[str, Path | None]:
+        """Composition's further corpora. Only the demo has synthetic mixed speech."""
+        has_mixed = self.mixed_corpus or not self.second_corpus
+        return {"second": self.second_corpus} | ({"mixed": self.mixed_corpus} if has_mixed else {})
 
     @property
     def data(self) -> Path:
@@ -99,7 +119,7 @@ class Experiment:
         return self.data / name / "files_read.json"
 
     def reading_of(self, name: str) -> CorpusOptions:
-        """The standard speech shares only the normaliser."""
+        """Other corpora share only the normaliser."""
         return self.reading if name == "all" else CorpusOptions(normaliser=self.reading.normaliser)
 
     @property

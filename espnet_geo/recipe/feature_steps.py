@@ -4,6 +4,7 @@ import json
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
+from pathlib import Path
 
 import torch
 
@@ -19,12 +20,12 @@ from espnet_geo.decoding.recognizer import Recognizer
 from espnet_geo.errors import InputError
 from espnet_geo.files import write_text
 from espnet_geo.geo.bounds import Bounds
-from espnet_geo.nn.adapters import Adapters, AdapterSettings
 from espnet_geo.nn.device import cores_shared_by
-from espnet_geo.recipe.config import Config
+from espnet_geo.recipe.config import Candidate
 from espnet_geo.recipe.experiment import STANDARD_SETS, Experiment
 from espnet_geo.recipe.head_steps import early_block
 from espnet_geo.recipe.jobs import run_jobs
+from espnet_geo.recipe.training_steps import untrained_adapters
 from espnet_geo.training.task import check_options
 
 log = logging.getLogger(__name__)
@@ -47,13 +48,14 @@ def make_tokens(run: Experiment) -> None:
         backbone = fresh = untrained(run.config.model | tokens, origin, run.choices)
         fresh.save_config(run.untrained_config.parent)
     log.info(f"  {backbone.vocabulary.size} tokens")
-    _check_later_stages(run.config, backbone)
+    _check_later_stages(run, backbone)
 
 
-def _check_later_stages(config: Config, backbone: Backbone) -> None:
+def _check_later_stages(run: Experiment, backbone: Backbone) -> None:
     """A slip in their settings would otherwise show only after the training before them."""
-    targets = config.adapters.targets_on(backbone.default_targets)
-    Adapters(backbone.model, AdapterSettings("lora", config.adapters.rank, targets))
+    config = run.config
+    for candidate in (Candidate("lora"), *config.compare_adapters):
+        untrained_adapters(run, backbone, config.adapter_options(candidate))
     Recognizer(Bundle(backbone), **config.search_for(backbone.has_ctc and backbone.has_decoder))
     early_block(config, backbone)
     for stage in (config.backbone_training, config.finetuning, config.adapter_training):
@@ -75,16 +77,23 @@ def make_features(run: Experiment) -> None:
     bounds = Bounds.around({utterance.known_place for utterance in sets["train"]})
     write_text(run.bounds_file, json.dumps(asdict(bounds)))
     for name, utterances in sets.items():
-        _store(run, name, backbone, utterances)
+        _store(run, run.features / name, backbone, utterances)
         if name not in STANDARD_SETS:
             coords = bounds.scale([utterance.known_place for utterance in utterances])
             lines = {u.id: f"{y} {x}" for u, (y, x) in zip(utterances, coords, strict=True)}
             kaldi.write_table(run.features / name / "coords", lines)
 
 
-def _store(run: Experiment, name: str, backbone: Backbone, utterances: list[Utterance]) -> None:
-    folder = run.features / name
-    folder.mkdir()
+def make_more_features(run: Experiment, sets: list[str], folder: str) -> None:
+    backbone = load_backbone(run.exp / "finetuned")
+    for name in sets:
+        utterances = kaldi.read_directory(run.data / name, with_places=False)
+        _store(run, (run.features / folder / name).resolve(), backbone, utterances)
+
+
+def _store(run: Experiment, folder: Path, backbone: Backbone, utterances: list[Utterance]) -> None:
+    name = folder.name
+    folder.mkdir(parents=True)
     ids = {utterance.id: backbone.tokens.encode(utterance.text) for utterance in utterances}
 
     @torch.inference_mode()

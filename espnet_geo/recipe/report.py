@@ -27,12 +27,16 @@ from espnet_geo.scoring.word_errors import References
 _STUDY_STAGES = {"location": 12, "cost": 12, "perturbation": 13, "atlas": 14, "words": 15}
 
 
-def write_report(run: Experiment, studies: Collection[str]) -> None:
-    """`studies` names those whose results are of this model."""
+def evaluation_set(run: Experiment) -> EvaluationSet:
     evaluated, train = kaldi.read_directory(run.evaluated), kaldi.read_directory(run.data / "train")
     # The directories may have been edited since the split.
     refuse_leaks({"train": train, run.config.evaluate_on: evaluated})
-    test = EvaluationSet(evaluated, References(run.evaluated / "text"), train)
+    return EvaluationSet(evaluated, References(run.evaluated / "text"), train)
+
+
+def write_report(run: Experiment, studies: Collection[str]) -> None:
+    """`studies` names those whose results are of this model."""
+    test = evaluation_set(run)
     entries = dict(_entries(run, test))
     page = Document(run.exp / "RESULTS.md", run.exp / "results", run.note())
     _write_summary(page, run, test, entries)

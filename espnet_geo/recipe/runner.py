@@ -11,13 +11,14 @@ from filelock import FileLock, Timeout
 
 from espnet_geo.errors import InputError
 from espnet_geo.files import copy_file, read_text
-from espnet_geo.recipe.experiment import PLAIN_NAME, SYSTEMS, Experiment
+from espnet_geo.recipe.config import PLAIN_NAME
+from espnet_geo.recipe.experiment import SYSTEMS, Experiment
 from espnet_geo.recipe.records import Record, Step
 from espnet_geo.recipe.stages import STAGES
 from espnet_geo.scoring.word_errors import References
 
 OWNER_MARK = ".espnet_geo"
-SCORING_STAGE, FIRST_STUDY = 10, 12
+SCORING_STAGE, STUDIES = 10, range(12, 16)
 
 log = logging.getLogger(__name__)
 
@@ -26,9 +27,13 @@ def run_stages(run: Experiment, first: int, last: int, outside: Mapping[str, Pat
     """`outside` has other systems' hypotheses by name. They stay in the tables of later runs."""
     if not min(STAGES) <= first <= min(last, max(STAGES)):
         raise InputError(f"no stage from {first} to {last}; they run from 1 to {max(STAGES)}")
-    numbers = [number for number in STAGES if first <= number <= last]
+    numbers = [
+        number for number in STAGES if first <= number <= last and STAGES[number].wanted(run)
+    ]
+    if not numbers:
+        raise InputError(f"the configuration lists nothing for stage {first}; see docs/adapters.md")
     # The studies end with scoring again, which puts their figures into the results.
-    numbers += [SCORING_STAGE] * (last >= FIRST_STUDY)
+    numbers += [SCORING_STAGE] * any(number in STUDIES for number in numbers)
     _check_outside(outside, SCORING_STAGE in numbers)
     with _owning(run):
         for number in numbers:
@@ -38,9 +43,9 @@ def run_stages(run: Experiment, first: int, last: int, outside: Mapping[str, Pat
                 copy_file(path, run.hypotheses(name))
             for step in STAGES[number].steps(run):
                 _run_if_stale(run, number, step)
-    if SCORING_STAGE in numbers:
-        summary = read_text(run.exp / "RESULTS.md").partition("\n## ")[0]
-        print(f"\n{summary}\nAll tables and figures are in {run.exp / 'RESULTS.md'}")
+    for page in map(run.exp.joinpath, filter(None, (STAGES[n].page for n in sorted(set(numbers))))):
+        summary = read_text(page).partition("\n## ")[0]
+        print(f"\n{summary}\nAll tables and figures are in {page}")
 
 
 def _check_outside(outside: Mapping[str, Path], scores: bool) -> None:
@@ -58,9 +63,7 @@ def _check_outside(outside: Mapping[str, Path], scores: bool) -> None:
 def _owning(run: Experiment) -> Iterator[None]:
     """Stages empty their folders, so these must hold nothing of the user's, and no other run."""
     for folder in (run.data, run.exp):
-        for source in filter(
-            None, (run.corpus, run.standard_corpus, run.backbone, run.boundary, *run.baselines)
-        ):
+        for source in run.sources:
             if source.resolve().is_relative_to(folder.resolve()):
                 raise InputError(
                     f"{source}: lies in {folder}, which this run rewrites; use another --name"

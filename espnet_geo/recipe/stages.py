@@ -2,55 +2,37 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, replace
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from espnet_geo.backbones.model_files import model_files
 from espnet_geo.data import kaldi
-from espnet_geo.data.sources import CorpusFiles
 from espnet_geo.data.utterance import SETS
+from espnet_geo.recipe import adapter_stages
 from espnet_geo.recipe import evaluation_stages as evaluation
+from espnet_geo.recipe.config import Candidate
 from espnet_geo.recipe.experiment import (
-    FEATURE_FILES,
     HEADS,
     NOTE,
     STANDARD_SETS,
     Experiment,
 )
-from espnet_geo.recipe.planning import deferred, speech_files, tables_in
+from espnet_geo.recipe.planning import (
+    adapter_step,
+    archives_of,
+    corpus_step,
+    deferred,
+    speech_files,
+    tables_in,
+    training_step,
+)
 from espnet_geo.recipe.records import Step
 
 
-def _archives(run: Experiment, *sets: str) -> list[Path]:
-    return [path for name in sets for path in (run.features / name).glob("*.ark")]
-
-
 def _data(run: Experiment) -> Iterator[Step]:
-    sources = {"all": run.corpus} | ({} if run.backbone else {"standard": run.standard_corpus})
-    for name, source in sources.items():
-        title = "corpus" if name == "all" else "standard_speech"
-        # wav.scp holds absolute paths, so a moved work folder needs a new one.
-        settings: dict[str, Any] = {"folder": str(run.data)}
-        if not source:
-            settings["source"] = asdict(run.config.demo) | {"seed": run.config.data_seed}
-            job = deferred("corpus_steps:speak", run, name)
-            yield Step(title, job, settings, [], [run.data / name, run.audio(name)])
-            continue
-        options = run.reading_of(name)
-        found = CorpusFiles.find(source, options)
-        flags = {flag: str(value) for flag, value in vars(options).items() if value}
-        yield Step(
-            title,
-            deferred("corpus_steps:gather", run, source, name),
-            settings=settings | {"source": str(source)} | flags,
-            inputs=found.tables,
-            folders=[run.data / name],
-            bulk_inputs=(
-                path for path in found.searched(options) if not path.is_relative_to(run.data.parent)
-            ),
-            files_read=run.files_read(name),
-            reused=run.audio(name),
-        )
+    demo = asdict(run.config.demo)
+    yield corpus_step(run, "corpus", "all", run.corpus, demo)
+    if not run.backbone:
+        yield corpus_step(run, "standard_speech", "standard", run.standard_corpus, demo)
 
 
 def _split(run: Experiment) -> Iterator[Step]:
@@ -99,33 +81,6 @@ def _features(run: Experiment) -> Iterator[Step]:
     )
 
 
-def _training(
-    run: Experiment,
-    name: str,
-    job: Callable[[], None],
-    settings: dict[str, Any],
-    start: list[Path],
-    sets: tuple[str, ...] = ("train", "dev"),
-) -> Step:
-    """A step that goes through ESPnet's trainer."""
-    adapts = name in ("lora", "gloria")
-    places = [run.bounds_file, *(run.features / part / "coords" for part in sets)] if adapts else []
-    return Step(
-        name,
-        job,
-        settings,
-        inputs=[
-            *start,
-            *places,
-            *(run.features / part / file for part in sets for file in FEATURE_FILES),
-        ],
-        bulk_inputs=_archives(run, *sets),
-        folders=[run.exp / name],
-        outputs=[run.summary(name), *([run.part(name)] if adapts else run.model_files(name))],
-        trains=True,
-    )
-
-
 def _backbone(run: Experiment) -> Iterator[Step]:
     if run.backbone:
         job = deferred("training_steps:adopt_backbone", run)
@@ -141,27 +96,18 @@ def _backbone(run: Experiment) -> Iterator[Step]:
         options = run.config.trainer_options(run.config.backbone_training)
         job = deferred("training_steps:train_backbone", run, options)
         start = [run.untrained_config, run.data / "standard" / NOTE]
-        step = _training(run, "backbone", job, options, start, STANDARD_SETS)
+        step = training_step(run, "backbone", job, options, start, STANDARD_SETS)
         yield replace(step, outputs=[*step.outputs, run.exp / "backbone" / NOTE])
 
 
 def _finetune(run: Experiment) -> Iterator[Step]:
     options = run.config.trainer_options(run.config.finetuning)
     job = deferred("training_steps:finetune", run, options)
-    yield _training(run, "finetuned", job, options, run.model_files("backbone"))
+    yield training_step(run, "finetuned", job, options, run.model_files("backbone"))
 
 
 def _adapters(run: Experiment, rule: str) -> Iterator[Step]:
-    choice = run.config.adapters
-    options = run.config.trainer_options(run.config.adapter_training)
-    options["low_rank"] = {"rule": rule, "rank": choice.rank, "targets": choice.targets}
-    if rule == "gloria":
-        options["penalty_weights"] = {
-            "orthogonality": choice.orthogonality,
-            "entropy": choice.entropy,
-        }
-    job = deferred("training_steps:train_adapters", run, options)
-    yield _training(run, rule, job, options, run.model_files("finetuned"))
+    yield adapter_step(run, rule, run.config.adapter_options(Candidate(rule)))
 
 
 def _heads(run: Experiment) -> Iterator[Step]:
@@ -182,7 +128,7 @@ def _heads(run: Experiment) -> Iterator[Step]:
                     *labels,
                     *(run.features / name / "feats.scp" for name in sets),
                 ],
-                bulk_inputs=_archives(run, *sets),
+                bulk_inputs=archives_of(run, *sets),
                 folders=[cache],
             )
         yield Step(
@@ -204,6 +150,8 @@ def _heads(run: Experiment) -> Iterator[Step]:
 class Stage(NamedTuple):
     title: str
     steps: Callable[[Experiment], Iterator[Step]]
+    page: str | None = None  # whose first part is shown at the end of the run
+    wanted: Callable[[Experiment], object] = bool
 
 
 STAGES = {
@@ -216,10 +164,22 @@ STAGES = {
     7: Stage("GLoRIA", lambda run: _adapters(run, "gloria")),
     8: Stage("heads that locate", _heads),
     9: Stage("decoding", evaluation.decode),
-    10: Stage("scoring and tables", evaluation.score),
+    10: Stage("scoring and tables", evaluation.score, "RESULTS.md"),
     11: Stage("bundle", evaluation.bundle),
     12: Stage("location by duration, and its cost", evaluation.location),
     13: Stage("perturbation", evaluation.perturbation),
     14: Stage("atlas of the gates", evaluation.atlas),
     15: Stage("words of each component", evaluation.words),
+    16: Stage(
+        "adapters side by side",
+        adapter_stages.compare,
+        "ADAPTERS.md",
+        lambda run: run.config.compare_adapters,
+    ),
+    17: Stage(
+        "composed speech",
+        adapter_stages.compose,
+        "COMPOSITION.md",
+        lambda run: run.config.composition.composed_per_recorded,
+    ),
 }

@@ -2,6 +2,7 @@
 
 import json
 import logging
+from dataclasses import asdict, replace
 from typing import Any
 
 from torch import nn
@@ -11,9 +12,14 @@ from espnet_geo.backbones.loading import load_backbone, untrained
 from espnet_geo.backbones.model_files import read_config
 from espnet_geo.backbones.sources import model_name
 from espnet_geo.bundle import save_part
+from espnet_geo.data import kaldi
+from espnet_geo.errors import InputError
 from espnet_geo.files import read_text, write_text
+from espnet_geo.geo.bounds import Bounds
+from espnet_geo.geo.places import Place
 from espnet_geo.nn.adapters import Adapters, AdapterSettings
 from espnet_geo.nn.device import device_for
+from espnet_geo.nn.rules import rule_named
 from espnet_geo.nn.weights import count_parameters, load_strictly, read_weights
 from espnet_geo.recipe.experiment import NOTE, STANDARD_SETS, Experiment
 from espnet_geo.training import task
@@ -48,15 +54,48 @@ def finetune(run: Experiment, options: Options) -> None:
     backbone.save(run.exp / "finetuned")
 
 
-def train_adapters(run: Experiment, options: Options) -> None:
-    backbone = load_backbone(start := run.exp / "finetuned")
-    settings = options["low_rank"] | {
-        "targets": run.config.adapters.targets_on(backbone.default_targets)
+def training_regions(run: Experiment) -> dict[Place, str]:
+    return {u.known_place: u.region for u in kaldi.read_directory(run.data / "train")}
+
+
+def untrained_adapters(run: Experiment, backbone: Backbone, options: Options) -> Adapters:
+    settings = AdapterSettings(**options["low_rank"])
+    rule, regions = rule_named(settings.rule), training_regions(run)
+    usual = list(rule.usual_targets or backbone.default_targets)
+    settings = replace(
+        settings,
+        targets=usual if settings.targets is None else settings.targets,
+        options=settings.options | rule.options_for(regions, Bounds.around(regions)),
+    )
+    return Adapters(backbone.model, settings)
+
+
+def check_adapters(run: Experiment, candidates: list[Options], placeless: bool) -> None:
+    backbone = load_backbone(run.exp / "finetuned")
+    for options in candidates:
+        task.check_options(options)
+        if untrained_adapters(run, backbone, options).needs_place and placeless:
+            raise InputError("composed speech has no place; use an adapter that needs none")
+
+
+def _mixture(run: Experiment, backbone: Backbone, sources: Options) -> Options:
+    one, two = map(backbone.tokens.encode, ("a", "a a"))
+    return sources | {
+        **{name: str(run.features / sources[name]) for name in ("recorded", "first", "second")},
+        "features_per_second": float(backbone.features_per_second),
+        "max_seconds": float(backbone.max_seconds),
+        "space": two[len(one) : -len(one)],
     }
-    adapters = Adapters(backbone.model, AdapterSettings(**settings))
-    rule, own = adapters.settings.rule, {"backbone": str(start), "low_rank": settings}
-    _train(run, rule, backbone, adapters, options | own)
-    save_part(run.part(rule), adapters, backbone, run.bounds())
+
+
+def train_adapters(run: Experiment, stage: str, options: Options, sets: tuple[str, ...]) -> None:
+    backbone = load_backbone(start := run.exp / "finetuned")
+    adapters = untrained_adapters(run, backbone, options)
+    own = {"backbone": str(start), "low_rank": asdict(adapters.settings)}
+    if "mixture" in options:
+        own["mixture"] = _mixture(run, backbone, options["mixture"])
+    _train(run, stage, backbone, adapters, options | own, sets[:2])
+    save_part(run.part(stage), adapters, backbone, run.bounds())
 
 
 def _train(
@@ -65,7 +104,7 @@ def _train(
     backbone: Backbone,
     learning: nn.Module,
     options: Options,
-    sets: tuple[str, str] = ("train", "dev"),
+    sets: tuple[str, ...] = ("train", "dev"),
 ) -> None:
     """Train in `exp/NAME/stage/espnet`, and put the chosen weights into `learning`."""
     device_for(run.ngpu)

@@ -16,6 +16,7 @@ from espnet_geo.scoring.significance import bootstrap_interval, matched_pairs
 
 BASELINE, ORACLE = "lora", "gloria_oracle"
 LISTED_CONFUSIONS = 30
+DIFFERENCE = ("Difference", "95% interval", "Segments", "z", "p")
 
 
 class Entry(NamedTuple):
@@ -111,23 +112,28 @@ def write_error_rates(page: Document, test: EvaluationSet, entries: Entries) -> 
     page.table("cer", _by_group(test.groups, entries, ("Characters", test.letters), letters))
 
 
+def difference(test: EvaluationSet, scored: Scored, baseline: Scored) -> list[Cell]:
+    """The cells under DIFFERENCE."""
+    more, words = test.by_speaker(scored.errors - baseline.errors), test.by_speaker(test.words)
+    result = matched_pairs(zip(scored.steps, baseline.steps, strict=True))
+    interval = interval_text(bootstrap_interval(more, words))
+    p = "under 0.001" if result.p < 0.001 else f"{result.p:.3f}"
+    return [rate(more, words), interval, result.segments, result.z, p]
+
+
 def write_comparison(page: Document, test: EvaluationSet, entries: Entries) -> None:
-    baseline, words = entries[BASELINE].scored, test.by_speaker(test.words)
-    rows: list[list[Cell]] = []
-    for title, scored, _ in (entry for name, entry in entries.items() if name != BASELINE):
-        differences = test.by_speaker(scored.errors - baseline.errors)
-        result = matched_pairs(zip(scored.steps, baseline.steps, strict=True))
-        interval = interval_text(bootstrap_interval(differences, words))
-        p = "under 0.001" if result.p < 0.001 else f"{result.p:.3f}"
-        rows.append([title, rate(differences, words), interval, result.segments, result.z, p])
+    rows = [
+        [entry.title, *difference(test, entry.scored, entries[BASELINE].scored)]
+        for name, entry in entries.items()
+        if name != BASELINE
+    ]
     page.say(
         "## Against LoRA",
         "Differences are in WER points, and below 0 are better than LoRA. The interval resamples "
         "speakers for both systems at once. Segments, z and p are from NIST's matched-pair "
         "sentence-segment test, which takes segments as independent and so is the more lenient.",
     )
-    header = ["System", "Difference", "95% interval", "Segments", "z", "p"]
-    page.table("against_lora", ResultTable(header, rows))
+    page.table("against_lora", ResultTable(["System", *DIFFERENCE], rows))
 
 
 def write_listings(page: Document, test: EvaluationSet, entries: Entries) -> None:

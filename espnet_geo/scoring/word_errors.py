@@ -1,6 +1,7 @@
 """Error rates by the fewest edits."""
 
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -12,6 +13,15 @@ from espnet_geo.data.provenance import read_provenance
 from espnet_geo.data.text import NORMALISERS
 from espnet_geo.errors import Problems
 
+_HAN = "\u3007\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U000323af"
+_MIXED_UNIT = re.compile(f"[{_HAN}]|[^\\s{_HAN}]+")
+# What each rate counts. The mixed error rate takes Han characters and other words.
+UNITS: dict[str, Callable[[str], list[str]]] = {
+    "WER": str.split,
+    "CER": list,
+    "MER": _MIXED_UNIT.findall,
+}
+
 
 @dataclass(frozen=True)
 class WordErrors:
@@ -19,9 +29,9 @@ class WordErrors:
     errors: int
 
     @classmethod
-    def between(cls, reference: str, hypothesis: str) -> Self:
-        words = reference.split()
-        return cls(len(words), Levenshtein.distance(words, hypothesis.split()))
+    def between(cls, reference: str, hypothesis: str, rate: str = "WER") -> Self:
+        said, heard = map(UNITS[rate], (reference, hypothesis))
+        return cls(len(said), Levenshtein.distance(said, heard))
 
     @classmethod
     def pooled(cls, counts: Iterable[Self]) -> Self:

@@ -68,7 +68,7 @@ class TrainedModel(AbsESPnetModel):  # type: ignore[misc]
         # The statistic `loss` stays the recognition loss, so all systems pick their epoch alike.
         loss, stats, weight = self._loss(asr, speech, speech_lengths, text, text_lengths)
         for name, penalty in penalties.items():
-            loss = loss + self.penalty_weights[name] * penalty
+            loss = loss + self.penalty_weights.get(name, 1.0) * penalty
             stats[name] = penalty.detach()[None]
         return loss, stats, weight
 

@@ -2,8 +2,10 @@
 
 import argparse
 import io
+import tempfile
 from collections.abc import Mapping
 from contextlib import redirect_stderr
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +16,11 @@ from espnet2.train.collate_fn import CommonCollateFn
 from espnet_geo.backbones.base import Backbone
 from espnet_geo.backbones.loading import load_backbone, untrained
 from espnet_geo.backbones.model_files import read_config
+from espnet_geo.data import kaldi
 from espnet_geo.errors import InputError
 from espnet_geo.files import write_text
 from espnet_geo.nn.adapters import Adapters, AdapterSettings
+from espnet_geo.training.mixture import MixedEpochs, MixedExamples, Mixture
 from espnet_geo.training.model import TrainedModel
 from espnet_geo.training.trainer import GeoTrainer
 
@@ -44,6 +48,32 @@ class GeoTask(ASRTask):  # type: ignore[misc]
         parser.add_argument("--backbone", help="A model's folder, or an untrained one's settings")
         parser.add_argument("--low_rank", type=yaml.safe_load, help="Adapter rule, rank, targets")
         parser.add_argument("--penalty_weights", type=yaml.safe_load, default={})
+        parser.add_argument("--mixture", type=yaml.safe_load, help="Speech to compose and train on")
+
+    @classmethod
+    def build_iter_factory(
+        cls, args: argparse.Namespace, distributed_option: Any, mode: str, kwargs: Any = None
+    ) -> Any:
+        build = partial(super().build_iter_factory, args, distributed_option, mode)
+        usual = build(kwargs)
+        if mode != "train" or not args.mixture:
+            return usual
+        examples = MixedExamples(Mixture(**args.mixture))
+        # Whatever the mixture, an epoch has as many updates as one of the usual training set.
+        batches, count = len(usual.build_iter(1)), len(kaldi.Table(Path(args.train_shape_file[0])))
+
+        def batch(frames: dict[str, int]) -> Any:
+            with tempfile.TemporaryDirectory() as folder:
+                kaldi.write_table(shapes := Path(folder, "shapes"), frames)
+                own = {"shape_files": [str(shapes)], "num_iters_per_epoch": batches}
+                return build(own | {"examples": examples})
+
+        return MixedEpochs(examples, count, args.seed, batch)
+
+    @classmethod
+    def build_dataset(cls, args: argparse.Namespace, iter_options: Any, *keys: Any) -> Any:
+        examples = getattr(iter_options, "examples", None)
+        return examples or super().build_dataset(args, iter_options, *keys)
 
     @classmethod
     def optional_data_names(cls, train: bool = True, inference: bool = False) -> tuple[str, ...]:
@@ -79,7 +109,7 @@ def train(options: Mapping[str, Any], folder: Path, train_set: Path, dev_set: Pa
     check_options(options)
     settings = _DEFAULTS | dict(options) | {"output_dir": str(folder), "resume": True}
     inputs = [("feats.scp", "speech", "kaldi_ark"), ("text_int", "text", "text_int")]
-    if settings.get("low_rank"):
+    if settings.get("low_rank") and not settings.get("mixture"):
         inputs.append(("coords", "coords", "text_float"))
     for mode, features in (("train", train_set), ("valid", dev_set)):
         settings[f"{mode}_shape_file"] = [str(features / "speech_shape")]

@@ -5,7 +5,7 @@ import shutil
 import subprocess
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import batched
+from itertools import batched, cycle
 from pathlib import Path
 
 import numpy as np
@@ -47,13 +47,14 @@ class Recording:
     place: Place | None = None
     region: str = NO_REGION
     place_name: str = ""
+    switches: bool = False  # to or from the standard language, once in each segment
 
 
-def plan_standard(size: DemoSize, seed: int) -> list[Recording]:
-    rng = np.random.default_rng([seed, 0])
+def plan_standard(count: int, seed: int, prefix: str = "std") -> list[Recording]:
+    rng = np.random.default_rng([seed, 0 if prefix == "std" else 2])
     return [
-        Recording(f"std{number:04d}", int(rng.integers(2**63)), STANDARD_SECONDS)
-        for number in range(size.standard_recordings)
+        Recording(f"{prefix}{number:04d}", int(rng.integers(2**63)), STANDARD_SECONDS)
+        for number in range(count)
     ]
 
 
@@ -69,6 +70,14 @@ def plan_dialects(size: DemoSize, seed: int) -> Iterator[Recording]:
             yield Recording(name, seed, seconds, place, region, f"{town} {number + 1}")
 
 
+def plan_switching(size: DemoSize, count: int, seed: int) -> Iterator[Recording]:
+    rng = np.random.default_rng([seed, 3])
+    seconds = (size.segment_seconds,) * size.segments_per_recording
+    for number, towns in zip(range(count), cycle(TRAINED_REGIONS.values())):
+        _, place = draw_place(towns, rng)
+        yield Recording(f"mix{number:04d}", int(rng.integers(2**63)), seconds, place, switches=True)
+
+
 def require_espeak() -> None:
     if not shutil.which("espeak-ng"):
         raise InputError("synthetic speech needs espeak-ng; run: sudo apt-get install espeak-ng")
@@ -81,7 +90,7 @@ def speak(recording: Recording, folder: Path) -> list[Utterance]:
     path = folder / f"{recording.id}.wav"
     utterances, pieces, start = [], [], 0.0
     for number, seconds in enumerate(recording.segment_seconds):
-        text, samples = _fill_segment(seconds, voice, recording.place, rng)
+        text, samples = _fill_segment(seconds, voice, recording, rng)
         pieces.append(samples)
         utterances.append(
             Utterance(
@@ -105,13 +114,21 @@ def speak(recording: Recording, folder: Path) -> list[Utterance]:
 
 
 def _fill_segment(
-    seconds: float, voice: str, place: Place | None, rng: np.random.Generator
+    seconds: float, voice: str, recording: Recording, rng: np.random.Generator
 ) -> tuple[str, np.ndarray]:
     """Random words that fit in `seconds`, padded to exactly that."""
     pitch, speed = int(rng.integers(*PITCHES)), int(rng.integers(*WORDS_PER_MINUTE))
     count = max(1, int(seconds * speed / 60))
     words = [_WORDS[index] for index in rng.integers(len(_WORDS), size=count)]
-    sounds = [pronounce(LEXICON[word], place, rng) if place else LEXICON[word] for word in words]
+    places = [recording.place] * count
+    if recording.switches:
+        varieties = [recording.place, None][:: rng.choice([1, -1])]
+        switch = rng.uniform(0.25, 0.75) * count
+        places = [varieties[int(index >= switch)] for index in range(count)]
+    sounds = [
+        pronounce(LEXICON[word], place, rng) if place else LEXICON[word]
+        for word, place in zip(words, places, strict=True)
+    ]
     room = round(seconds * SAMPLE_RATE)
     while True:
         samples = _espeak([sound.phonemes() for sound in sounds[:count]], voice, pitch, speed)

@@ -1,7 +1,13 @@
-"""The kinds of adapter, one a file."""
+"""The kinds of adapter. The rule `gc_lora` is the class `GcLora` in the file of that name."""
 
+from pkgutil import iter_modules, resolve_name
+
+from espnet_geo.errors import InputError
 from espnet_geo.nn.low_rank import LowRank
-from espnet_geo.nn.rules.gloria import Gloria
-from espnet_geo.nn.rules.lora import Lora
 
-RULES: dict[str, type[LowRank]] = {"lora": Lora, "gloria": Gloria}
+
+def rule_named(name: str) -> type[LowRank]:
+    if name not in (known := [module.name for module in iter_modules(__path__)]):
+        raise InputError(f"no adapter is called {name!r}; use {', '.join(known)}")
+    rule: type[LowRank] = resolve_name(f"{__name__}.{name}:{name.title().replace('_', '')}")
+    return rule
