@@ -1,6 +1,8 @@
 """Dialect speech recognition that needs no metadata."""
 
 import os
+from collections.abc import Iterable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from espnet_geo.errors import InputError
@@ -10,8 +12,9 @@ if TYPE_CHECKING:
     import numpy as np
 
     from espnet_geo.decoding.recognizer import Recognizer
+    from espnet_geo.interviews.batch import Batch
 
-__all__ = ["InputError", "fbank_pitch", "load"]
+__all__ = ["InputError", "fbank_pitch", "load", "transcribe"]
 
 
 def load(
@@ -38,6 +41,26 @@ def load(
         name: value for name, value in (("language", language), ("decoder", decoder)) if value
     }
     return Recognizer(Bundle.load(folder, choices=choices).to(device, dtype), head, **search)
+
+
+def transcribe(
+    audio: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
+    model: "str | os.PathLike[str] | Recognizer",
+    output_dir: str | os.PathLike[str],
+    **options: Any,
+) -> "Batch":
+    """Transcribe whole recordings, given as files or folders, as `espnet-geo transcribe` does.
+
+    A recording that fails is listed in the result's `failures`.
+    """
+    from espnet_geo.interviews.batch import transcribe_batch
+    from espnet_geo.interviews.options import TranscribeOptions
+
+    def loaded() -> "Recognizer":
+        return load(model) if isinstance(model, str | os.PathLike) else model
+
+    sources = [*map(Path, [audio] if isinstance(audio, str | os.PathLike) else audio)]
+    return transcribe_batch(sources, loaded, Path(output_dir), TranscribeOptions(**options))
 
 
 def fbank_pitch(waveform: "np.ndarray") -> "np.ndarray":

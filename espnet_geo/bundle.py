@@ -7,20 +7,20 @@ from pathlib import Path
 from typing import Any, Self
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from espnet_geo.backbones.base import Backbone
 from espnet_geo.backbones.loading import load_backbone
 from espnet_geo.errors import InputError
 from espnet_geo.files import read_json, write_text
 from espnet_geo.geo.bounds import Bounds
-from espnet_geo.geo.places import Place
+from espnet_geo.geo.places import Place, parse_place
 from espnet_geo.nn.adapters import Adapters, AdapterSettings
 from espnet_geo.nn.device import dtype_named
 from espnet_geo.nn.heads.base import Head, HeadSettings
 from espnet_geo.nn.heads.distribution import DistributionHead
 from espnet_geo.nn.heads.regression import CoordinateHead
-from espnet_geo.nn.weights import load_strictly, read_weights, write_weights
+from espnet_geo.nn.weights import fingerprint, load_strictly, read_weights, write_weights
 
 FORMAT = 1
 INDEX = "bundle.json"
@@ -58,6 +58,7 @@ class Bundle:
     bounds: Bounds | None = None
     search: dict[str, Any] = field(default_factory=dict)  # the settings it was evaluated with
     note: str = ""
+    landmarks: dict[str, Place] = field(default_factory=dict)  # names to draw on its map
 
     @classmethod
     def load(
@@ -82,13 +83,20 @@ class Bundle:
                 **{key: float(value) for key, value in index["bounds"].items()}
             )
             search, note = dict(index["search"]), str(index["note"])
+            names = {name: parse_place(*at) for name, at in index.get("landmarks", {}).items()}
         except (KeyError, TypeError, ValueError, AttributeError) as error:
             raise InputError(f"{folder / INDEX}: is damaged ({error!r}); copy it again") from error
         if choices:
             raise InputError(
                 f"{folder}: keeps the {min(choices)} it was trained with; leave it out"
             )
-        bundle = cls(backbone or load_backbone(folder), bounds=bounds, search=search, note=note)
+        bundle = cls(
+            backbone or load_backbone(folder),
+            bounds=bounds,
+            search=search,
+            note=note,
+            landmarks=names,
+        )
         for path in files:
             bundle.add(path)
         return bundle
@@ -141,6 +149,7 @@ class Bundle:
             "bounds": self.bounds and asdict(self.bounds),
             "search": self.search,
             "note": self.note,
+            "landmarks": self.landmarks,
         }
         write_text(folder / INDEX, json.dumps(index, indent=2, ensure_ascii=False) + "\n")
 
@@ -165,6 +174,13 @@ class Bundle:
                 for weight in (factors.down, factors.up):
                     weight.data = weight.data.to(dtype_named(dtype))
         return self
+
+    @property
+    def fingerprint(self) -> str:
+        """Of all that decides a result, the search aside."""
+        parts = nn.ModuleDict({"adapters": self.adapters or nn.Module(), **self.heads})
+        backbone = self.backbone
+        return f"{backbone.fingerprint}{backbone.choice}-{fingerprint(parts.state_dict())}"
 
     @property
     def needs_place(self) -> bool:

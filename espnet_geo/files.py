@@ -93,6 +93,20 @@ def replacing(path: Path, unless_equal: bool = False) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
+@contextmanager
+def locked(folder: Path, flag: str) -> Iterator[None]:
+    """Refuse a folder that another process holds. `flag` is how users choose another."""
+    from filelock import FileLock, Timeout  # slow to import
+
+    try:
+        with FileLock(folder / ".lock", blocking=False):
+            yield
+    except Timeout as error:
+        raise InputError(
+            f"{folder}: another run is at work here; wait, or use another {flag}"
+        ) from error
+
+
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as scratch:
         scratch.write_text(text, encoding="utf-8", newline="")

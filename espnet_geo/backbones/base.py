@@ -61,6 +61,8 @@ class Backbone(ABC):
     has_decoder: bool
     default_targets: list[str]
     default_search: dict[str, Any]
+    choice = ""  # Whisper's language or the cascaded model's decoder
+    precision = "float32"
     takes_features = False
     max_seconds: float = MAX_SECONDS
     padded_features = 0  # what every utterance is padded to
@@ -92,6 +94,10 @@ class Backbone(ABC):
         """In its family's own format. A portable folder can move, and holds safetensors."""
 
     def ctc_logits(self, encoded: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def frame_clock(self) -> tuple[float, float]:
+        """With CTC: the middle of the first encoder frame and the step to the next, in seconds."""
         raise NotImplementedError
 
     def trainable_parameters(self) -> Iterable[nn.Parameter]:
@@ -171,4 +177,5 @@ class Backbone(ABC):
         for name, part in self.model.to(device).named_children():
             if name not in ("frontend", "normalize"):
                 part.to(dtype)
+        self.precision = str(dtype)
         return self

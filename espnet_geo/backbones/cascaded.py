@@ -108,7 +108,8 @@ class CascadedBackbone(EspnetBackbone):
         self.config = config = espnet_config.model_config(config, _DEFAULTS, _SUPPORTED)
         config["src_token_list"] = config["src_token_list"] or list(config["token_list"])
         self.model = _build_model(config)
-        self._verbatim = config["use_decoder"] == "verbatim"
+        self.choice = config["use_decoder"]
+        self._verbatim = self.choice == "verbatim"
         self._decoder = "decoder" if self._verbatim else "subtitle_decoder"
         own = {key[4:]: value for key, value in config.items() if key[:4] == "src_" and value}
         tokens = config | own if self._verbatim else config

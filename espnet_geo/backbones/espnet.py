@@ -149,11 +149,25 @@ class EspnetBackbone(Backbone):
         frames: Tensor = embed.out(embed.conv(image)[0].transpose(0, 1).flatten(1))
         return frames
 
-    def _subsampled(self, lengths: Tensor) -> Tensor:
+    @cached_property
+    def _reach_and_stride(self) -> tuple[int, int]:
+        """How many feature frames an encoder frame hears, and how many it moves on."""
+        reach = stride = 1
         for layer in self.model.encoder.embed.conv:
             if isinstance(layer, torch.nn.Conv2d):
-                lengths = (lengths - layer.kernel_size[0]) // layer.stride[0] + 1
-        return lengths
+                reach, stride = (
+                    reach + (layer.kernel_size[0] - 1) * stride,
+                    stride * layer.stride[0],
+                )
+        return reach, stride
+
+    def _subsampled(self, lengths: Tensor) -> Tensor:
+        reach, stride = self._reach_and_stride
+        return (lengths - reach) // stride + 1
+
+    def frame_clock(self) -> tuple[float, float]:
+        reach, stride = self._reach_and_stride
+        return (reach - 1) / 2 / self.features_per_second, stride / self.features_per_second
 
     @cached_property
     def _hears_padding(self) -> bool:

@@ -1,7 +1,7 @@
 """Text to token ids and back."""
 
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +12,14 @@ from espnet2.text.token_id_converter import TokenIDConverter
 from espnet_geo.errors import InputError, first_line
 from espnet_geo.files import replacing
 
+_SPACES = ("\u2581", "<space>")
+
 
 class EspnetTokens:
     def __init__(self, config: Mapping[str, Any]) -> None:
         self._tokenizer = build_tokenizer(config["token_type"], bpemodel=config["bpemodel"])
         self._converter = TokenIDConverter(config["token_list"])
+        self._whole_words = config["token_type"] == "word"
         self.unknown_id: int = self._converter.unk_id
         # ESPnet opens the file on first use, when it may have been moved or replaced.
         self._tokenizer.text2tokens("")
@@ -34,6 +37,17 @@ class EspnetTokens:
 
     def decode(self, ids: Sequence[int]) -> str:
         return str(self._tokenizer.tokens2text(self.names(ids)))
+
+    def words(self, ids: Sequence[int]) -> Iterator[tuple[str, list[int]]]:
+        """Each word, with the positions of the tokens that spell it."""
+        groups: list[list[int]] = [[]]
+        for position, name in enumerate(self.names(ids)):
+            if self._whole_words or name.startswith(_SPACES):
+                groups.append([])
+            groups[-1] += [] if name in _SPACES else [position]
+        for group in filter(None, groups):
+            if word := self.decode([ids[position] for position in group]).strip():
+                yield word, group
 
 
 def train_pieces(texts: Sequence[str], size: int, kind: str, path: Path) -> list[str]:

@@ -122,6 +122,7 @@ class WhisperBackbone(Backbone):
                 )
             if self._languages:
                 self._generation |= {"language": code, "task": "transcribe"}
+                self.choice = code
 
     def save(self, folder: Path, state: State | None = None, portable: bool = False) -> None:
         for path in filter(

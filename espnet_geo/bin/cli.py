@@ -6,19 +6,26 @@ import os
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from espnet_geo.bin.console import (
     absolute_path,
     add_decoding_flags,
+    add_search_flags,
     at_least,
     console,
     given_search_options,
 )
 from espnet_geo.bin.corpus_flags import add_corpus_flags, given_corpus_options
+from espnet_geo.bin.transcribe_flags import add_transcribe_flags, given_transcribe_options
 from espnet_geo.data.text import NORMALISERS
 from espnet_geo.errors import InputError, Problems
 
+if TYPE_CHECKING:
+    from espnet_geo.decoding.recognizer import Recognizer
+
 MAX_DEFAULT_JOBS = 4
+_HEADS = ("crh", "early", "distribution")
 _MODELS = "a model's folder, packed archive or Hugging Face name"
 
 
@@ -54,6 +61,25 @@ def _prepare(args: argparse.Namespace) -> None:
     print(prepare(args.source, args.output_dir, options, args.join_seconds, args.nj))
 
 
+def _load(args: argparse.Namespace) -> "Recognizer":
+    from espnet_geo import load
+    from espnet_geo.nn.device import device_for
+
+    choices = (args.dtype, args.head, args.language, args.decoder)
+    return load(args.model, device_for(args.ngpu), *choices, **given_search_options(args))
+
+
+def _transcribe(args: argparse.Namespace) -> None:
+    options = given_transcribe_options(args)
+
+    from espnet_geo.interviews.batch import transcribe_batch
+
+    batch = transcribe_batch(args.audio, partial(_load, args), args.output_dir, options)
+    print(f"Transcribed {len(batch.interviews)}; the overview is {batch.page}")
+    if batch.failures:
+        raise InputError(f"{len(batch.failures)} of the recordings failed; the reasons are above")
+
+
 def _decode(args: argparse.Namespace) -> None:
     from espnet_geo.data.kaldi import read_speech
     from espnet_geo.data.speech import check_audio
@@ -65,25 +91,15 @@ def _decode(args: argparse.Namespace) -> None:
     check_audio(utterances, problems)
     problems.raise_if_any()
 
-    from espnet_geo import load
     from espnet_geo.decoding.directory import (
         decode_to_folder,
         groups_for,
         pooled_locations,
         speech_of,
     )
-    from espnet_geo.nn.device import device_for
 
     groups = groups_for(args.pool, args.data_dir, utterances) if args.pool else None
-    recognizer = load(
-        args.model,
-        device_for(args.ngpu),
-        args.dtype,
-        args.head,
-        args.language,
-        args.decoder,
-        **given_search_options(args),
-    )
+    recognizer = _load(args)
     speech, ids = speech_of(utterances, recognizer.bundle), [u.id for u in utterances]
     utt2coords = None if args.two_pass or args.pool or args.head else args.data_dir / "utt2coords"
     pooled = partial(pooled_locations, recognizer, utterances, groups) if groups else None
@@ -208,11 +224,18 @@ def get_parser() -> argparse.ArgumentParser:
     decode.add_argument(
         "--pool", choices=("speaker", "recording"), help="predict one place for each"
     )
-    decode.add_argument(
-        "--head", choices=("crh", "early", "distribution"), help="what predicts (default: crh)"
-    )
+    decode.add_argument("--head", choices=_HEADS, help="what predicts (default: crh)")
     _add_model_choices(decode)
     add_decoding_flags(decode)
+
+    whole = command("transcribe", _transcribe, "turn whole recordings into ELAN and Praat files")
+    whole.add_argument("audio", type=Path, nargs="+", metavar="AUDIO", help="files or folders")
+    whole.add_argument("--model", required=True, help=f"a bundle, or {_MODELS}")
+    whole.add_argument("--output_dir", type=Path, required=True)
+    add_transcribe_flags(whole)
+    whole.add_argument("--head", choices=_HEADS, help="what predicts (default: distribution)")
+    _add_model_choices(whole)
+    add_search_flags(whole)
 
     score = command("score", _score, "print the word error rate of a hypothesis file")
     score.add_argument("--ref", type=Path, required=True)

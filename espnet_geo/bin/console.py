@@ -59,6 +59,10 @@ def add_switch(parser: argparse._ActionsContainer, flag: str, help: str) -> None
 
 def add_decoding_flags(parser: argparse.ArgumentParser) -> None:
     add_switch(parser, "--two_pass", "predict each place from the speech; utt2coords is not read")
+    add_search_flags(parser)
+
+
+def add_search_flags(parser: argparse.ArgumentParser) -> None:
     add_switch(
         parser, "--greedy", "take the best CTC path or token, which is quick and less accurate"
     )

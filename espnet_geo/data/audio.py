@@ -9,12 +9,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple, Self
 
 import numpy as np
 import soundfile
 import soxr
 
+from espnet_geo.data import containers
 from espnet_geo.errors import InputError
 
 SAMPLE_RATE = 16_000
@@ -68,7 +69,9 @@ def _opened(source: Source) -> Iterator[soundfile.SoundFile]:
         ) as sound:
             yield sound
     except soundfile.LibsndfileError as error:
-        raise InputError(f"cannot read {source} as audio: {error.error_string}") from error
+        # libsndfile says of a damaged MP3 that it does not exist.
+        reason = "it is damaged" if "does not exist" in error.error_string else error.error_string
+        raise InputError(f"cannot read {source} as audio: {reason}") from error
 
 
 @contextmanager
@@ -79,7 +82,7 @@ def open_audio(source: Source, rate: int = SAMPLE_RATE) -> Iterator[soundfile.So
             yield sound
             return
         with tempfile.TemporaryFile() as scratch:
-            _write_mono(sound, scratch, rate, None)
+            _write_mono(Stream.of(sound), scratch, rate, None)
             scratch.seek(0)
             with soundfile.SoundFile(scratch) as decoded:
                 yield decoded
@@ -92,7 +95,7 @@ def seconds_of(sound: soundfile.SoundFile) -> float:
 def duration_of(path: Path, needed: float = 0.0, channel: int | None = None) -> float:
     """An MP3's header may only estimate it, so one that seems under `needed` is measured."""
     with _opened(path) as sound:
-        _refuse_absent(channel, sound)
+        _refuse_absent(channel, sound.channels)
         if sound.format == "MP3" and needed > seconds_of(sound) + MAX_OVERSHOOT_SECONDS:
             return float(sum(map(len, _blocks(sound))) / sound.samplerate)
         return seconds_of(sound)
@@ -103,9 +106,9 @@ def is_plain_audio(path: Path) -> bool:
         return sound.format != "MP3" and (sound.samplerate, sound.channels) == (SAMPLE_RATE, 1)
 
 
-def _refuse_absent(channel: int | None, sound: soundfile.SoundFile) -> None:
-    if channel and channel > sound.channels:
-        raise InputError(f"channel {channel} was chosen, but the audio has {sound.channels}")
+def _refuse_absent(channel: int | None, channels: int) -> None:
+    if channel and channel > channels:
+        raise InputError(f"channel {channel} was chosen, but the audio has {channels}")
 
 
 def clip_end(start: float, end: float | None, duration: float) -> float:
@@ -151,41 +154,52 @@ def _blocks(sound: soundfile.SoundFile) -> Iterator[np.ndarray]:
             yield block
         return
     # libsndfile garbles the start of each block of an MP3, and cuts off one with no length tag.
-    import av
-
-    source = io.BytesIO(sound.name.getvalue()) if isinstance(sound.name, io.BytesIO) else None
-    try:
-        with source or open(sound.name, "rb") as file, av.open(file, "r", "mp3") as container:
-            gather = av.AudioResampler("fltp", rate=sound.samplerate, frame_size=BLOCK_SAMPLES)
-            for packet in container.demux(audio=0):
-                try:
-                    frames = packet.decode()
-                except av.InvalidDataError:  # a tag, or a frame that players skip too
-                    continue
-                for frame in frames:
-                    yield from (block.to_ndarray().T for block in gather.resample(frame))
-            yield from (block.to_ndarray().T for block in gather.resample(None))
-    except (av.FFmpegError, ValueError) as error:
-        raise InputError(f"cannot read {sound.name} as MP3: {error}") from error
+    name = sound.name
+    source = io.BytesIO(name.getvalue()) if isinstance(name, io.BytesIO) else Path(name)
+    with containers.opened(source, "mp3") as track:
+        yield from containers.blocks(track, sound.samplerate, BLOCK_SAMPLES)
 
 
-def _write_mono(
-    sound: soundfile.SoundFile, target: Path | IO[bytes], rate: int, channel: int | None
-) -> None:
-    _refuse_absent(channel, sound)
-    resampler = soxr.ResampleStream(sound.samplerate, rate, 1)
+class Stream(NamedTuple):
+    """A recording to read once, from start to end."""
+
+    rate: int
+    channels: int
+    seconds: float  # by its header
+    blocks: Iterator[np.ndarray]
+
+    @classmethod
+    def of(cls, sound: soundfile.SoundFile) -> Self:
+        return cls(sound.samplerate, sound.channels, seconds_of(sound), _blocks(sound))
+
+
+@contextmanager
+def streamed(source: Source) -> Iterator[Stream]:
+    if isinstance(source, Path) and source.suffix.lower() in containers.SUFFIXES:
+        with containers.opened(source) as track:
+            rate, channels = track.codec_context.rate, track.codec_context.channels
+            blocks = containers.blocks(track, rate, BLOCK_SAMPLES)
+            yield Stream(rate, channels, containers.seconds_of(track), blocks)
+    else:
+        with _opened(source) as sound:
+            yield Stream.of(sound)
+
+
+def _write_mono(stream: Stream, target: Path | IO[bytes], rate: int, channel: int | None) -> None:
+    _refuse_absent(channel, stream.channels)
+    resampler = soxr.ResampleStream(stream.rate, rate, 1)
     with soundfile.SoundFile(target, "w", rate, 1, format="WAV") as out:
-        for block in _blocks(sound):
+        for block in stream.blocks:
             weights = np.full(block.shape[1], 1 / block.shape[1], np.float32)
             mono = np.ascontiguousarray(block[:, channel - 1]) if channel else block @ weights
-            out.write(as_pcm(resampler.resample_chunk(mono)))
+            out.write(as_pcm(resampler.resample_chunk(np.nan_to_num(mono, copy=False))))
         out.write(as_pcm(resampler.resample_chunk(np.zeros(0, np.float32), last=True)))
 
 
 def convert(source: Source, target: Path, channel: int | None = None) -> None:
     """Write one channel, or the mean of all, as 16 kHz WAV, a block at a time."""
-    with _opened(source) as sound:
-        _write_mono(sound, target, SAMPLE_RATE, channel)
+    with streamed(source) as stream:
+        _write_mono(stream, target, SAMPLE_RATE, channel)
 
 
 def as_pcm(samples: np.ndarray) -> np.ndarray:

@@ -17,6 +17,7 @@ from espnet_geo.decoding.ctc_prefix import CtcPrefixScorer
 from espnet_geo.decoding.locator import Location, Locator, usable_features
 from espnet_geo.decoding.options import SearchOptions
 from espnet_geo.decoding.search import Hypothesis, beam_search, greedy_ctc
+from espnet_geo.decoding.word_times import Word, time_words
 from espnet_geo.errors import InputError
 from espnet_geo.geo.places import Place, parse_place
 from espnet_geo.nn.adapters import Gates
@@ -36,6 +37,7 @@ class Transcript:
     hypotheses: tuple[Hypothesis, ...] = ()  # best first
     skipped: str | None = None  # why there is no result
     radius_km: float | None = None  # from the distribution head
+    words: tuple[Word, ...] = ()  # if asked for, and the backbone has CTC
 
 
 class Recognizer:
@@ -43,7 +45,7 @@ class Recognizer:
 
     def __init__(self, bundle: Bundle, head: str | None = None, **search: Any) -> None:
         """`search` holds fields of SearchOptions, which override the bundle's."""
-        self.bundle, self._head = bundle, head or "crh"
+        self.bundle, self.head = bundle, head
         if head:
             Locator(bundle, head)  # refuses one that is absent
         self._backbone = backbone = bundle.backbone
@@ -94,11 +96,11 @@ class Recognizer:
 
     @property
     def locator(self) -> Locator:
-        return Locator(self.bundle, self._head)
+        return Locator(self.bundle, self.head or "crh")
 
     @torch.inference_mode()
     def decode(
-        self, speech: Sequence[np.ndarray], locations: Locations | None = None
+        self, speech: Sequence[np.ndarray], locations: Locations | None = None, timed: bool = False
     ) -> Iterator[tuple[int, Transcript]]:
         """Yield (index, result) as batches finish. Takes mono samples at the model's rate."""
         if locations and not self.bundle.needs_place:
@@ -111,7 +113,7 @@ class Recognizer:
                 features[index] = usable
         for batch in self._batches(features):
             given = [locations[index] for index in batch] if locations else None
-            transcripts = self._decode_batch([features[index] for index in batch], given)
+            transcripts = self._decode_batch([features[index] for index in batch], given, timed)
             yield from zip(batch, transcripts, strict=True)
 
     def gates(self, places: Sequence[Place] | None) -> Gates:
@@ -139,7 +141,9 @@ class Recognizer:
             yield order[:size]
             del order[:size]
 
-    def _decode_batch(self, features: list[Tensor], given: Locations | None) -> list[Transcript]:
+    def _decode_batch(
+        self, features: list[Tensor], given: Locations | None, timed: bool
+    ) -> list[Transcript]:
         frames = [self._backbone.subsample(utterance) for utterance in features]
         if given is None and (self.bundle.needs_place or self.bundle.heads):
             given = self.locator.each(frames)
@@ -153,15 +157,18 @@ class Recognizer:
             for rows in self._backbone.encoder_batches(frames)
             for row in self._backbone.encode(self._adapted(gates, rows), frames[rows])
         ]
-        transcripts = [
-            Transcript(self._backbone.tokens.decode(nbest[0].token_ids), hypotheses=tuple(nbest))
-            if nbest
-            else Transcript(skipped="no hypothesis met the length limits")
-            for nbest in self._search(encoded, gates, self.options)
-        ]
+        found = zip(self._search(encoded, gates, self.options), encoded, strict=True)
+        transcripts = [self._transcript(nbest, frames, timed) for nbest, frames in found]
         if not locations:
             return transcripts
         return [replace(t, **at._asdict()) for t, at in zip(transcripts, locations, strict=True)]
+
+    def _transcript(self, nbest: list[Hypothesis], encoded: Tensor, timed: bool) -> Transcript:
+        if not nbest:
+            return Transcript(skipped="no hypothesis met the length limits")
+        backbone, ids = self._backbone, nbest[0].token_ids
+        words = time_words(backbone, encoded, ids) if timed and backbone.has_ctc else ()
+        return Transcript(backbone.tokens.decode(ids), hypotheses=tuple(nbest), words=words)
 
     def _adapted(self, gates: Gates, rows: slice = slice(None)) -> Any:
         adapters, model = self.bundle.adapters, self._backbone.model

@@ -66,7 +66,7 @@ def fingerprint(state: State) -> str:
     digest = hashlib.sha256()
     for key in sorted(state):
         digest.update(key.encode())
-        digest.update(state[key].cpu().contiguous().numpy().data)
+        digest.update(state[key].cpu().contiguous().flatten().view(torch.uint8).numpy().data)
     return digest.hexdigest()[:16]
 
 

@@ -19,7 +19,7 @@ from espnet_geo.geo.places import centre
 from espnet_geo.nn.device import device_for
 from espnet_geo.nn.weights import count_parameters
 from espnet_geo.progress import progress
-from espnet_geo.recipe.evaluation_steps import assemble, decode_in_jobs
+from espnet_geo.recipe.evaluation_steps import assemble, decode_in_jobs, save_bundle
 from espnet_geo.recipe.experiment import Experiment
 from espnet_geo.recipe.training_steps import training_regions
 
@@ -48,8 +48,7 @@ def evaluate(run: Experiment, part: Path, heads: list[Path], folder: Path) -> No
     for path in heads if bundle.needs_place else ():
         bundle.add(path)
         ways["predicted"] = None
-    bundle.note = run.note()
-    bundle.save(folder / "model")
+    save_bundle(run, bundle, folder / "model")
     recognizer, seconds = Recognizer(bundle.to(device_for(run.ngpu))), {}
     for way, locations in ways.items():
         started = time.perf_counter()

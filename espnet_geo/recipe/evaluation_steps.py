@@ -1,6 +1,8 @@
 """Stages 9 and 11: decoding with each system, and the bundle."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from random import Random
 
@@ -16,6 +18,9 @@ from espnet_geo.geo.places import centre
 from espnet_geo.nn.device import cores_shared_by, device_for
 from espnet_geo.recipe.experiment import HEADS, SYSTEMS, Experiment, System
 from espnet_geo.recipe.jobs import run_jobs
+from espnet_geo.reports.maps import landmarks
+
+MOST_LANDMARKS = 60
 
 
 def assemble(run: Experiment, parts: Iterable[Path], backbone: str = "finetuned") -> Bundle:
@@ -84,7 +89,12 @@ def decode_baseline(run: Experiment, folder: Path, name: str) -> None:
     directory.write_results(run.exp / "decode" / name, transcripts, bundle, two_pass=False)
 
 
+def save_bundle(run: Experiment, bundle: Bundle, folder: Path) -> None:
+    names = landmarks(kaldi.read_directory(run.data / "train"))
+    replace(bundle, note=run.note(), landmarks=dict(islice(names.items(), MOST_LANDMARKS))).save(
+        folder
+    )
+
+
 def write_bundle(run: Experiment) -> None:
-    bundle = assemble(run, map(run.part, ("gloria", *HEADS)))
-    bundle.note = run.note()
-    bundle.save(run.exp / "model")
+    save_bundle(run, assemble(run, map(run.part, ("gloria", *HEADS))), run.exp / "model")

@@ -7,10 +7,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from espnet_geo.errors import InputError
-from espnet_geo.files import copy_file, read_text
+from espnet_geo.files import copy_file, locked, read_text
 from espnet_geo.recipe.config import PLAIN_NAME
 from espnet_geo.recipe.experiment import SYSTEMS, Experiment
 from espnet_geo.recipe.records import Record, Step
@@ -74,13 +72,8 @@ def _owning(run: Experiment) -> Iterator[None]:
         folder.mkdir(parents=True, exist_ok=True)
         if not (folder / OWNER_MARK).exists():
             (folder / OWNER_MARK).touch()
-    try:
-        with FileLock(run.exp / ".lock", blocking=False):
-            yield
-    except Timeout as error:
-        raise InputError(
-            f"{run.exp}: another run is at work here; wait, or use another --name"
-        ) from error
+    with locked(run.exp, "--name"):
+        yield
 
 
 def _run_if_stale(run: Experiment, stage: int, step: Step) -> None:

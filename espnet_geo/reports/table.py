@@ -30,9 +30,11 @@ class ResultTable:
             columns.append([pad(cell, width) for cell in (title, rule, *values)])
         return "".join(f"| {' | '.join(line)} |\n" for line in zip(*columns, strict=True))
 
-    def csv(self) -> str:
+    def csv(self, decimals: int = 2) -> str:
         text = io.StringIO()
-        csv.writer(text).writerows(map(_csv_cell, row) for row in self._lines())
+        csv.writer(text).writerows(
+            (_csv_cell(cell, decimals) for cell in row) for row in self._lines()
+        )
         return text.getvalue()
 
 
@@ -51,7 +53,7 @@ def _markdown_cell(cell: Cell) -> str:
     return "-" if cell is None else format(cell, ".1f" if isinstance(cell, float) else ",")
 
 
-def _csv_cell(cell: Cell) -> Cell:
+def _csv_cell(cell: Cell, decimals: int) -> Cell:
     if isinstance(cell, str) and re.match(r"(?!-[\d.]+$)[=+\-@]", cell):
         return f"'{cell}"  # or a spreadsheet would run it as a formula
-    return round(cell, 2) if isinstance(cell, float) else cell
+    return round(cell, decimals) if isinstance(cell, float) else cell

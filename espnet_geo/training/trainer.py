@@ -1,15 +1,18 @@
 """ESPnet's trainer, with a checked schedule, progress, and checkpoints that survive a kill."""
 
+import io
 import logging
 import zipfile
+from contextlib import redirect_stderr
 from pathlib import Path
 from typing import Any
-
-from espnet2.train.trainer import Trainer
 
 from espnet_geo.errors import InputError
 from espnet_geo.files import copy_file
 from espnet_geo.progress import progress
+
+with redirect_stderr(io.StringIO()):  # see backbones/espnet_config.py
+    from espnet2.train.trainer import Trainer
 
 # ESPnet overwrites its checkpoint in place, and then writes the epoch's other files.
 CHECKPOINT = "checkpoint.pth"

@@ -139,9 +139,13 @@ def _fill_segment(
             raise InputError(f"no word fits in {seconds} s; raise demo.segment_seconds")
 
 
-def _espeak(phonemes: list[str], voice: str, pitch: int, speed: int) -> np.ndarray:
+def espeak_input(phonemes: list[str]) -> str:
     # espeak-ng cuts long clauses by itself, and would then spell out the rest of a [[ ]].
-    text = ", ".join(f"[[{' '.join(words)}]]" for words in batched(phonemes, WORDS_PER_PHRASE))
+    return ", ".join(f"[[{' '.join(words)}]]" for words in batched(phonemes, WORDS_PER_PHRASE))
+
+
+def _espeak(phonemes: list[str], voice: str, pitch: int, speed: int) -> np.ndarray:
+    text = espeak_input(phonemes)
     options = ["-v", f"nl+{voice}", "-p", str(pitch), "-s", str(speed), "-a", "70", "-z"]
     wav = subprocess.run(["espeak-ng", *options, "--stdout", text], capture_output=True, check=True)
     samples, rate = soundfile.read(io.BytesIO(wav.stdout), dtype="float32")

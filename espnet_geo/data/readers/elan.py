@@ -17,7 +17,7 @@ from espnet_geo.errors import InputError
 Span = tuple[float, float]
 
 
-def read_elan(path: Path) -> Transcript:
+def read_elan(path: Path, with_empty: bool = False) -> Transcript:
     root = read_xml(path, "ANNOTATION_DOCUMENT")
     if (units := root.xpath("string(HEADER/@TIME_UNITS)")) not in ("", "milliseconds"):
         raise InputError(f"{path}: counts time in {units}; save it with a current ELAN")
@@ -43,8 +43,10 @@ def read_elan(path: Path) -> Transcript:
         element, parent = elements[name], elements[name].get("PARENT_REF")
         inherited = tiers[parent].participant if parent in tiers else ""
         participant, kind = element.get("PARTICIPANT"), element.get("LINGUISTIC_TYPE_REF", "")
-        tiers[name] = Tier(name, participant=participant or inherited, kind=kind)
-        spans[name] = _fill(path, tiers[name], element, slots, spans.get(parent, {}))
+        tiers[name] = Tier(
+            name, participant=participant or inherited, kind=kind, parent=parent or ""
+        )
+        spans[name] = _fill(path, tiers[name], element, slots, spans.get(parent, {}), with_empty)
     return Transcript(path, path.stem, [tiers[name] for name in elements], links)
 
 
@@ -59,7 +61,12 @@ def _seconds(path: Path, element: Element, attribute: str) -> float:
 
 
 def _fill(
-    path: Path, tier: Tier, element: Element, slots: Mapping[str, float], above: Mapping[str, Span]
+    path: Path,
+    tier: Tier,
+    element: Element,
+    slots: Mapping[str, float],
+    above: Mapping[str, Span],
+    with_empty: bool,
 ) -> dict[str, Span]:
     """Add the tier's turns, and return the span of each of its annotations."""
     spans, turns = {}, []
@@ -68,7 +75,7 @@ def _fill(
         text = annotation.findtext("ANNOTATION_VALUE", "").strip()
         if span:
             spans[annotation.get("ANNOTATION_ID")] = span
-            turns += [Turn(*span, text, annotation.sourceline)] if text else []
+            turns += [Turn(*span, text, annotation.sourceline)] if text or with_empty else []
         elif text:
             tier.faults.append(f"{path}:{annotation.sourceline}: has no time; align it in ELAN")
     # Annotations overlap only where they took their parent's time. They are then one turn.

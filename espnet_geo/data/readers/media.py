@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
 
+from espnet_geo.data import containers
 from espnet_geo.data.text import clean_text
 from espnet_geo.data.utterance import group_by
 from espnet_geo.errors import InputError
 
 # Where one recording comes in several forms, the first of these is taken.
 SUFFIXES = (".wav", ".flac", ".aiff", ".aif", ".ogg", ".oga", ".opus", ".mp3")
-_UNREAD_SUFFIXES = (".m4a", ".aac", ".wma", ".mp4", ".mov", ".mpg", ".avi", ".webm")
 MAX_FILES = 2_000_000
 
 
@@ -47,9 +47,9 @@ def _key(name: str) -> str:
 
 
 class AudioFinder:
-    def __init__(self, root: Path | None = None) -> None:
+    def __init__(self, root: Path | None = None, suffixes: Sequence[str] = SUFFIXES) -> None:
         """`root` is searched for audio that is not where its transcript says."""
-        self._root = root
+        self._root, self._suffixes = root, suffixes
         self._listings: dict[Path, dict[str, list[Path]]] = {}
 
     def at(self, folder: Path, name: str | Path) -> Path | None:
@@ -69,7 +69,7 @@ class AudioFinder:
     @cached_property
     def _by_stem(self) -> dict[str, list[Path]]:
         files = files_under(self._root) if self._root else ()
-        audio = (path for path in files if path.suffix.lower() in SUFFIXES)
+        audio = (path for path in files if path.suffix.lower() in self._suffixes)
         return group_by(audio, lambda path: _key(path.stem))
 
     def pair(self, transcript: Path, name: str, links: Sequence[Link]) -> tuple[Path, float]:
@@ -85,10 +85,10 @@ class AudioFinder:
         stems = {link.path.stem: link.offset for link in linked}
         stems.setdefault(name, linked[0].offset if linked else 0.0)
         for stem, offset in stems.items():
-            for suffix in SUFFIXES:
+            for suffix in self._suffixes:
                 if found := self.at(folder, stem + suffix):
                     return found, offset
-        for stem, suffix in product(stems, _UNREAD_SUFFIXES):
+        for stem, suffix in product(stems, containers.SUFFIXES):
             if found := self.at(folder, stem + suffix):
                 raise InputError(f"{found.name} is not WAV, FLAC, MP3 or Ogg; convert it to one")
         for stem, offset in stems.items():
@@ -99,17 +99,17 @@ class AudioFinder:
                 if not self.at(audio.parent, audio.stem + transcript.suffix)
             ]
             if free:
-                return _nearest(transcript, free), offset
+                return _nearest(transcript, free, self._suffixes), offset
         raise InputError(
             f"found no audio called {' or '.join(stems)}; "
             "put it beside this file, or name its folder with --audio_dir"
         )
 
 
-def _nearest(transcript: Path, candidates: list[Path]) -> Path:
+def _nearest(transcript: Path, candidates: list[Path], suffixes: Sequence[str]) -> Path:
     def rank(path: Path) -> tuple[int, int]:
         shared = Path(os.path.commonpath([path, transcript]))
-        return -len(shared.parts), SUFFIXES.index(path.suffix.lower())
+        return -len(shared.parts), suffixes.index(path.suffix.lower())
 
     best, *others = sorted(candidates, key=rank)
     if others and rank(others[0]) == rank(best):

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from praatio.utilities.errors import PraatioException
 from praatio.utilities.textgrid_io import parseTextgridStr
@@ -19,29 +20,41 @@ _ENTRY_COUNT = re.compile(rf'"(?:Interval|Text)Tier"[^"]*{_STRING}\s*\n(?:.+\n\s
 _EXPONENT = re.compile(r"(?m)^(\s*(?:xmin|xmax|number) ?= ?)(\S+e[-+]\d+|-[\d.]+)")
 
 
-def read_textgrid(path: Path) -> Transcript:
+def parse_textgrid(path: Path) -> dict[str, Any]:
+    """As praatio's dictionary. Each tier also has the `lines` of its entries."""
     text = read_saved_text(path, MAX_TRANSCRIPT_BYTES).strip() + "\n"
     try:
         plain = _EXPONENT.sub(lambda time: f"{time[1]}{max(0, float(time[2])):.9f}", text)
-        grid = parseTextgridStr(re.sub(r"(?m)^(\s*)time ?=", r"\1number =", plain), True)["tiers"]
+        grid: dict[str, Any] = parseTextgridStr(
+            re.sub(r"(?m)^(\s*)time ?=", r"\1number =", plain), True
+        )
+        tiers = grid["tiers"]
         declared = [int(count) for count in _TIER_COUNT.findall(text) + _ENTRY_COUNT.findall(text)]
-        if declared != [len(grid), *(len(tier["entries"]) for tier in grid)]:
+        if declared != [len(tiers), *(len(tier["entries"]) for tier in tiers)]:
             last_line = text.count("\n")
             raise InputError(f"{path}:{last_line}: ends early or lacks intervals; copy it again")
-        tiers, lines = [], _lines_of_strings(text)
+        lines = _lines_of_strings(text)
         next(lines), next(lines)  # the file's type and class
-        for tier in grid:
+        for tier in tiers:
             next(lines), next(lines)  # the tier's class and name
-            labelled = [(entry, next(lines)) for entry in tier["entries"]]
-            if tier["class"] == "IntervalTier":
-                turns = [Turn(float(a), float(b), label, n) for (a, b, label), n in labelled]
-                tiers.append(Tier(tier["name"], [turn for turn in turns if turn.text]))
+            tier["lines"] = [next(lines) for _ in tier["entries"]]
+            tier["entries"] = [(*map(float, times), label) for *times, label in tier["entries"]]
     except InputError:
         raise
     except (PraatioException, ValueError, LookupError, AttributeError, StopIteration) as error:
         raise InputError(
             f"{path}: cannot be read as a TextGrid; save it from Praat as a text file"
         ) from error
+    return grid
+
+
+def read_textgrid(path: Path) -> Transcript:
+    tiers = []
+    for tier in parse_textgrid(path)["tiers"]:
+        if tier["class"] == "IntervalTier":
+            labelled = zip(tier["entries"], tier["lines"], strict=True)
+            turns = [Turn(start, end, text, line) for (start, end, text), line in labelled if text]
+            tiers.append(Tier(tier["name"], turns))
     return Transcript(path, path.stem, tiers)
 
 

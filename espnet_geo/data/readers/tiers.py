@@ -23,6 +23,7 @@ class Tier:
     turns: list[Turn] = field(default_factory=list)
     participant: str = ""
     kind: str = ""  # ELAN's linguistic type
+    parent: str = ""
     interviewer: bool | None = None
     faults: list[str] = field(default_factory=list)  # they matter only if the tier is used
 

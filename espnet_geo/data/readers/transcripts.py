@@ -28,12 +28,12 @@ from espnet_geo.parallel import attempt_all
 
 FORMATS = {".xml": "FoLiA", ".eaf": "ELAN", ".textgrid": "TextGrid"}
 # Labels that mean another person in each file.
-_SLOT_LABEL = re.compile(
+SLOT_LABEL = re.compile(
     r"(speaker|spreker|spk|informant|tier)[\W_]?[a-z\d]?|[a-z]?|default|speech|words?|text|tx"
     r"|transcript(ion)?|utterances?|phrases?|sentences?|ort|orthography|unknown",
     re.IGNORECASE,
 )
-_NOT_SPEECH = re.compile(
+NOT_SPEECH = re.compile(
     r"(ref|ft|notes?|gloss)\b|comment|opmerking|translat|vertaling", re.IGNORECASE
 )
 
@@ -75,13 +75,13 @@ def refuse_idle(flag: str, patterns: Sequence[str] | None, names: Collection[str
         raise InputError(f"{flag} {idle[0]!r} matches nothing; the corpus has {some}")
 
 
-def _label(tier: Tier) -> str:
+def label_of(tier: Tier) -> str:
     """Whose tier it is. ELAN's users write `tx@Anna`, and aligners `Anna - words`."""
     return clean_text(tier.participant or tier.name.rpartition("@")[2].rsplit(" - ", 1)[0])
 
 
 def _names(tier: Tier) -> list[str]:
-    return [name for name in (tier.name, _label(tier)) if name]
+    return [name for name in (tier.name, label_of(tier)) if name]
 
 
 class TranscriptReader:
@@ -114,7 +114,7 @@ class TranscriptReader:
         files_with = Counter(tier.name for tier in tiers if not tier.participant)
         usual = {name for name, n in files_with.items() if n >= max(3, 0.8 * len(transcripts))}
         self._slots = {
-            _label(t) for t in tiers if t.name in usual or _SLOT_LABEL.fullmatch(_label(t))
+            label_of(t) for t in tiers if t.name in usual or SLOT_LABEL.fullmatch(label_of(t))
         }
         turns: list[Utterance] = []
         for transcript in transcripts:
@@ -134,17 +134,17 @@ class TranscriptReader:
         if patterns := self._options.tiers:
             chosen = [tier for tier in rows if matches([tier.name, tier.kind], patterns)]
             if spoken and not chosen:
-                raise InputError(f"no tier matches --tiers; {_listing(transcript)}")
+                raise InputError(f"no tier matches --tiers; {tier_listing(transcript)}")
             return chosen
         named, listed = (
             [tier for tier in spoken if key in rows[tier]] for key in ("tier", "speaker")
         )
         evident = transcript.layer or (
             (len(spoken) < 2 or all(tier.participant for tier in spoken))
-            and not any(_NOT_SPEECH.match(tier.name.partition("@")[0]) for tier in spoken)
+            and not any(NOT_SPEECH.match(tier.name.partition("@")[0]) for tier in spoken)
         )
         if not (evident or named or listed):
-            raise InputError(f"{_listing(transcript)}; choose with --tiers")
+            raise InputError(f"{tier_listing(transcript)}; choose with --tiers")
         return (named or (spoken if evident else listed)) + [t for t in rows if t.interviewer]
 
     def _tiers(self, transcript: Transcript, keys: list[str]) -> list[tuple[Tier, Row]]:
@@ -155,13 +155,14 @@ class TranscriptReader:
             tier.interviewer = self._is_interviewer(tier, row)
         chosen = self._choose(transcript, rows)
         used = [tier for tier in chosen if not tier.interviewer or self._options.keep_interviewers]
-        for label, own in group_by(used, _label).items():
+        for label, own in group_by(used, label_of).items():
             if len(own) > 1 and not transcript.layer:
                 raise InputError(
-                    f"{_listing(transcript)}; choose one for {label or 'each speaker'} with --tiers"
+                    f"{tier_listing(transcript)}; "
+                    f"choose one for {label or 'each speaker'} with --tiers"
                 )
         match [tier for tier in chosen if not tier.interviewer]:
-            case [only] if not only.participant or _label(only) in self._slots:
+            case [only] if not only.participant or label_of(only) in self._slots:
                 if "speaker" not in rows[only]:
                     rows[only] = self._speakers.row_for(keys, self._speakers.sole_speaker(keys))
         for tier in (tier for tier in rows if tier not in chosen):
@@ -197,7 +198,7 @@ class TranscriptReader:
                 self.tiers |= set() if transcript.layer else {tier.name}
                 for fault in tier.faults:
                     self._findings.unreadable(fault)
-            label = _label(tier)
+            label = label_of(tier)
             own_name = keys[1].removesuffix(".folia").replace("/", "_") + f"_{label}".rstrip("_")
             speaker = clean_text(row.get("speaker", own_name if label in self._slots else label))
             turns = [
@@ -222,6 +223,6 @@ class TranscriptReader:
             yield from turns
 
 
-def _listing(transcript: Transcript) -> str:
+def tier_listing(transcript: Transcript) -> str:
     tiers = [f"{tier.name!r} ({len(tier.turns)})" for tier in transcript.tiers if tier.turns]
     return f"the tiers with text in {transcript.path.name} are {', '.join(tiers)}"

@@ -1,0 +1,38 @@
+"""Time and memory, for the other benchmarks."""
+
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+
+class Cost(NamedTuple):
+    seconds: float
+    peak_gb: float
+    printed: str
+
+
+def seconds_taken(job: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    job()
+    return time.perf_counter() - started
+
+
+def run_python(*arguments: object) -> Cost:
+    """A child's peak starts at its parent's size, so a small process sits between the two."""
+    measuring = (
+        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True);"
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    )
+    command = [sys.executable, "-c", measuring, sys.executable, *map(str, arguments)]
+    started = time.perf_counter()
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stderr)
+    printed, _, kilobytes = done.stdout.rstrip().rpartition("\n")
+    return Cost(time.perf_counter() - started, int(kilobytes) * 1024 / 1e9, printed)
+
+
+def run_command(*arguments: object) -> Cost:
+    return run_python("-m", "espnet_geo.bin.cli", *arguments)

@@ -1,0 +1,1 @@
+"""Whole recordings to files that their owners can correct."""

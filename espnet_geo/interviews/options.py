@@ -1,0 +1,47 @@
+"""How to transcribe. Each field is a flag of `espnet-geo transcribe`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from espnet_geo.errors import InputError
+
+FORMATS = {"eaf": ".eaf", "textgrid": ".TextGrid", "srt": ".srt", "json": ".json"}
+LEAST_CAP_SECONDS = 2
+
+
+@dataclass(frozen=True)
+class TranscribeOptions:
+    format: Sequence[str] = tuple(FORMATS)
+    turns: Path | None = None  # a file or folder; by default they lie with the audio
+    ignore_turns: bool = False
+    tiers: Sequence[str] | None = None
+    channel: int | None = None
+    channels: bool = False  # each is a speaker
+    interviewers: Sequence[str] | None = None
+    pool: str = "speaker"
+    place: Sequence[float | str] | None = None
+    max_seconds: float | None = None  # of a segment
+    boundary: Path | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("format", "tiers", "interviewers"):
+            if isinstance(value := getattr(self, name), str):
+                object.__setattr__(self, name, [value])
+        for name in ("turns", "boundary"):
+            if value := getattr(self, name):
+                object.__setattr__(self, name, Path(value).absolute())
+        if unknown := [name for name in self.format if name not in FORMATS]:
+            raise InputError(f"no format is called {unknown[0]!r}; use {', '.join(FORMATS)}")
+        if self.pool not in ("speaker", "recording"):
+            raise InputError(f"pool is {self.pool!r}; give speaker or recording")
+        if self.channels and self.channel:
+            raise InputError("give either channel or channels")
+        if (self.turns or self.tiers) and not self.reads_turns:
+            raise InputError("turns and tiers are not read with channels or ignore_turns")
+        if self.max_seconds is not None and not self.max_seconds >= LEAST_CAP_SECONDS:
+            raise InputError(f"max_seconds is {self.max_seconds}; give {LEAST_CAP_SECONDS} or more")
+
+    @property
+    def reads_turns(self) -> bool:
+        return not (self.channels or self.ignore_turns)

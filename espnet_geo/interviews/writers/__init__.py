@@ -1,0 +1,1 @@
+"""One file a format. Each gives text, and writes nothing itself."""
