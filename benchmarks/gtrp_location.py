@@ -25,7 +25,12 @@ from espnet_geo.nn.heads.regression import CoordinateHead
 from espnet_geo.recipe.config import load_config
 from espnet_geo.reports.figures import COLOURS, GREY, figure, legend_keys
 from espnet_geo.reports.maps import Map
-from espnet_geo.training.encoder_cache import EncoderCache, write_cache
+from espnet_geo.training.encoder_cache import (
+    EncoderCache,
+    encode_speakers,
+    speakers_in,
+    write_index,
+)
 from espnet_geo.training.head import Stretches, train_head
 
 FOLDS = 10
@@ -48,13 +53,15 @@ def cross_validate(cache: EncoderCache, work: Path, seed: int) -> tuple[list[Pla
         bounds, checkpoint = Bounds.around(places), work / "checkpoint.pth"
         checkpoint.unlink(missing_ok=True)
         torch.manual_seed(seed)
-        head = CoordinateHead(cache.frames.shape[1], HeadSettings())
+        head = CoordinateHead(cache.width, HeadSettings())
         train_head(
             head, stretches(~test & ~dev), stretches(dev), bounds, schedule, seed, checkpoint
         )
         for index in np.flatnonzero(test):
-            first, count, _ = speakers[index]
-            frames = torch.tensor(cache.frames[None, first : first + count]).float()
+            frames, count = (
+                torch.tensor(cache.frames_of(speakers[index])[None]).float(),
+                speakers[index].frames,
+            )
             [guesses[index]] = bounds.unscale(head(frames, torch.tensor([count])).detach().numpy())
             centres[index] = centre(places)
     return [guesses[n] for n in sorted(guesses)], [centres[n] for n in sorted(centres)]
@@ -85,11 +92,13 @@ def main() -> None:
     parser.add_argument("--boundary", type=Path, help="GeoJSON outlines for the map")
     args = parser.parse_args()
     utterances = import_corpus(args.manifest, args.work_dir / "audio", CorpusOptions()).utterances
-    if not (stored := args.work_dir / f"{Path(args.backbone).name}.f16").exists():
+    if not (stored := args.work_dir / f"{Path(args.backbone).name}.json").exists():
         backbone = load_backbone(model_folder(args.backbone))
         features = {u.id: backbone.features(speech) for u, speech in backbone.inputs(utterances)}
         arrays = {key: value.numpy() for key, value in features.items() if value is not None}
-        write_cache(stored, backbone, utterances, arrays)
+        speakers = speakers_in(u for u in utterances if u.id in arrays)
+        encoded = encode_speakers(stored.with_suffix(".f16"), backbone, speakers, arrays)
+        write_index(stored, backbone.width, encoded)
     cache, names = EncoderCache(stored), {u.known_place: u.speaker for u in utterances}
     true = {names[speaker.place]: speaker.place for speaker in cache.speakers}
     for seed in args.seeds:

@@ -1,6 +1,5 @@
 """A model with all that it needs: backbone, adapters, heads and map."""
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -11,22 +10,44 @@ from torch import Tensor, nn
 
 from espnet_geo.backbones.base import Backbone
 from espnet_geo.backbones.loading import load_backbone
+from espnet_geo.backbones.model_files import INDEX
 from espnet_geo.errors import InputError
-from espnet_geo.files import read_json, write_text
+from espnet_geo.files import read_json, write_json, write_text
 from espnet_geo.geo.bounds import Bounds
-from espnet_geo.geo.places import Place, parse_place
+from espnet_geo.geo.places import CAUTION, Place, parse_place
 from espnet_geo.nn.adapters import Adapters, AdapterSettings
 from espnet_geo.nn.device import dtype_named
 from espnet_geo.nn.heads.base import Head, HeadSettings
 from espnet_geo.nn.heads.distribution import DistributionHead
 from espnet_geo.nn.heads.regression import CoordinateHead
-from espnet_geo.nn.weights import fingerprint, load_strictly, read_weights, write_weights
+from espnet_geo.nn.weights import (
+    count_parameters,
+    fingerprint,
+    load_strictly,
+    read_weights,
+    write_weights,
+)
+from espnet_geo.reports.table import markdown_text
+from espnet_geo.versions import versions
 
 FORMAT = 1
-INDEX = "bundle.json"
 # A part's kind names its file. The values are the names that users choose a head by.
 HEAD_KINDS = {"head": "crh", "early_head": "early", "distribution_head": "distribution"}
 PART_FILES = {kind: f"{kind}.safetensors" for kind in ("adapters", *HEAD_KINDS)}
+
+_CARD = """\
+---
+library_name: espnet_geo
+pipeline_tag: automatic-speech-recognition
+---
+
+# A dialect speech recogniser for espnet_geo
+
+    espnet-geo transcribe AUDIO --model THIS_FOLDER --output_dir OUT
+
+{facts}{caution}
+The terms of its backbone and its corpus apply to it.
+"""
 
 Part = Adapters | Head
 
@@ -46,6 +67,7 @@ def save_part(path: Path, part: Part, backbone: Backbone, bounds: Bounds) -> Non
         "settings": asdict(part.settings),
         "backbone": backbone.fingerprint,
         "bounds": asdict(bounds),
+        "fingerprint": fingerprint(part.state_dict()),
     }
     write_weights(path, part.state_dict(), facts)
 
@@ -72,7 +94,9 @@ class Bundle:
                 )
             return cls(backbone or load_backbone(folder, choices))
         index = read_json(folder / INDEX)
-        if index.get("format") != FORMAT:
+        if not isinstance(index.get("format"), int):
+            raise InputError(f"{folder / INDEX}: is damaged, as it names no format; copy it again")
+        if index["format"] != FORMAT:
             raise InputError(
                 f"{folder / INDEX}: has format {index.get('format')}, "
                 f"but this espnet_geo reads format {FORMAT}; upgrade it"
@@ -97,6 +121,8 @@ class Bundle:
             note=note,
             landmarks=names,
         )
+        if not backbone and index.get("backbone") not in (None, bundle.backbone.fingerprint):
+            raise InputError(f"{folder}: is damaged, as its backbone has changed; copy it again")
         for path in files:
             bundle.add(path)
         return bundle
@@ -104,6 +130,8 @@ class Bundle:
     def add(self, path: Path) -> Self:
         """Load adapters or a head, refusing those made for another backbone or another map."""
         state, facts = read_weights(path)
+        if facts.get("fingerprint") not in (None, fingerprint(state)):
+            raise InputError(f"{path}: is damaged, as its weights have changed; copy it again")
         try:
             trained_on, bounds = facts["backbone"], Bounds(**facts["bounds"])
             if trained_on != self.backbone.fingerprint:
@@ -145,13 +173,29 @@ class Bundle:
             save_part(folder / PART_FILES[name], part, self.backbone, self.bounds)
         index = {
             "format": FORMAT,
+            "backbone": self.backbone.fingerprint,
             "parts": list(parts),
             "bounds": self.bounds and asdict(self.bounds),
             "search": self.search,
             "note": self.note,
             "landmarks": self.landmarks,
         }
-        write_text(folder / INDEX, json.dumps(index, indent=2, ensure_ascii=False) + "\n")
+        write_text(folder / "README.md", self._card())
+        write_json(folder / INDEX, index | {"versions": versions()})
+
+    def _card(self) -> str:
+        """A model card, in the form that Hugging Face reads."""
+        adapters, size = self.adapters, count_parameters(self.backbone.model)
+        facts = {
+            "Training": markdown_text(self.note) or "Not recorded",
+            "Backbone": f"{size:,} parameters, fingerprint {self.backbone.fingerprint}",
+            "Adapters": adapters and f"{adapters.settings.rule} of rank {adapters.settings.rank}",
+            "Heads": ", ".join(self.heads),
+            "Area": self.bounds,
+            "Format": FORMAT,
+        }
+        rows = "".join(f"- **{name}:** {value}\n" for name, value in facts.items() if value)
+        return _CARD.format(facts=rows, caution=f"\n{CAUTION}\n" if self.heads else "")
 
     def export(self, folder: Path, place: Place | None) -> None:
         """Write the backbone in its own format; with a place, with the adapters folded in."""

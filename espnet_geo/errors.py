@@ -1,5 +1,6 @@
 """Refusals: faults that the user can mend, shown without a traceback."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -47,3 +48,9 @@ class Problems:
 def first_line(error: BaseException) -> str:
     """A library's error, cut to fit a one-line refusal."""
     return str(error).strip().partition("\n")[0] or type(error).__name__
+
+
+def reason_in(trace: str) -> str:
+    """The last error in a traceback."""
+    errors = re.findall(r"(?ms)^[\w.]*(?:Error|Exception): (.*?)\s*(?=^\S|\Z)", trace)
+    return str(errors[-1]) if errors else "it failed"

@@ -1,9 +1,11 @@
 """Reading text, and writing files whole or not at all."""
 
 import filecmp
+import hashlib
 import io
 import json
 import logging
+import os
 import re
 import shutil
 from collections.abc import Callable, Iterator
@@ -14,6 +16,8 @@ from typing import Any
 import yaml
 
 from espnet_geo.errors import InputError
+
+PARTIAL = ".partial."
 
 log = logging.getLogger(__name__)
 
@@ -84,7 +88,7 @@ def replacing(path: Path, unless_equal: bool = False) -> Iterator[Path]:
     With `unless_equal`, a file that has that content already keeps its date.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".partial.{path.name}")
+    scratch = path.with_name(f"{PARTIAL}{os.getpid()}.{path.name}")
     try:
         yield scratch
         if not (unless_equal and path.exists() and filecmp.cmp(scratch, path, shallow=False)):
@@ -105,6 +109,30 @@ def locked(folder: Path, flag: str) -> Iterator[None]:
         raise InputError(
             f"{folder}: another run is at work here; wait, or use another {flag}"
         ) from error
+
+
+def remove_partial(folder: Path) -> None:
+    """What a kill left of files that were being written."""
+    for path in folder.rglob(f"{PARTIAL}*"):
+        path.unlink()
+
+
+def require_space(folder: Path, needed: float, purpose: str) -> None:
+    present = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    if (free := shutil.disk_usage(present).free) < needed:
+        raise InputError(
+            f"{folder}: has {free / 1e9:.2f} GB free, and {purpose} take about "
+            f"{needed / 1e9:.2f}; make room, or work on another disk"
+        )
+
+
+def digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+
+def write_json(path: Path, content: object) -> None:
+    write_text(path, json.dumps(content, indent=1, ensure_ascii=False) + "\n")
 
 
 def write_text(path: Path, text: str) -> None:

@@ -1,12 +1,16 @@
 import json
+import os
 import shutil
 import subprocess
 import sys
 
+import huggingface_hub
 import numpy as np
 import pytest
 import torch
+from huggingface_hub.utils import filter_repo_objects
 
+import espnet_geo
 from espnet_geo.bundle import Bundle, save_part
 from espnet_geo.decoding.recognizer import Recognizer
 from espnet_geo.errors import InputError
@@ -73,3 +77,27 @@ def test_a_moved_bundle_works_with_exp_and_data_deleted(work, tmp_path):
     shutil.rmtree(work / "data")
     assert Recognizer(Bundle.load(moved)).transcribe(noise(2), 16000) == expected
     assert not any(work.name.encode() in path.read_bytes() for path in moved.iterdir())
+
+
+@pytest.mark.parametrize("name", ["adapters", "early_head", "model"])
+def test_a_flipped_bit_is_refused(bundle_dir, name):
+    content = bytearray((path := bundle_dir / f"{name}.safetensors").read_bytes())
+    content[-3] ^= 1
+    path.write_bytes(content)
+    with pytest.raises(InputError, match="is damaged"):
+        Bundle.load(bundle_dir)
+
+
+def test_a_bundle_loads_by_a_hugging_face_name_with_its_card(
+    bundle, bundle_dir, tmp_path, monkeypatch
+):
+    def download(name, allow_patterns):
+        assert name == "owner/flemish"
+        for file in filter_repo_objects(os.listdir(bundle_dir), allow_patterns=allow_patterns):
+            shutil.copy(bundle_dir / file, tmp_path)
+        return tmp_path
+
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
+    assert espnet_geo.load("owner/flemish").bundle.fingerprint == bundle.fingerprint
+    card = huggingface_hub.ModelCard.load(bundle_dir / "README.md")
+    assert (card.data.library_name, "gloria of rank 4" in card.text) == ("espnet_geo", True)

@@ -7,6 +7,7 @@ from espnet_geo.errors import InputError
 from espnet_geo.files import read_mapping
 
 CONFIG, WHISPER_CONFIG, SAFE_WEIGHTS = "config.yaml", "config.json", "model.safetensors"
+INDEX = "bundle.json"
 IN_WEIGHTS = "(in the weights)"  # for statistics whose file is gone
 SUPPORTED = (
     "supported are ESPnet's Conformer, E-Branchformer and Transformer, "

@@ -1,6 +1,5 @@
 """From what a user names, a folder, a packed archive or a Hugging Face name, to a folder."""
 
-import hashlib
 import logging
 import re
 import shutil
@@ -12,9 +11,15 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
-from espnet_geo.backbones.model_files import SUPPORTED, WHISPER_CONFIG, is_whisper, model_files
+from espnet_geo.backbones.model_files import (
+    INDEX,
+    SUPPORTED,
+    WHISPER_CONFIG,
+    is_whisper,
+    model_files,
+)
 from espnet_geo.errors import InputError, first_line
-from espnet_geo.files import read_json, refuse_large
+from espnet_geo.files import digest, read_json, refuse_large
 
 MAX_UNPACKED_BYTES = 50_000_000_000
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
@@ -51,9 +56,7 @@ def model_name(folder: Path) -> str:
 
 def _unpacked(archive: Path) -> Path:
     """Into the user's cache, once."""
-    with archive.open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()[:16]
-    if (folder := user_cache_path("espnet_geo") / digest / archive.name).is_dir():
+    if (folder := user_cache_path("espnet_geo") / digest(archive) / archive.name).is_dir():
         return folder
     folder.parent.mkdir(parents=True, exist_ok=True)
     scratch = Path(tempfile.mkdtemp(dir=folder.parent))
@@ -79,6 +82,13 @@ def _unpacked(archive: Path) -> Path:
     return folder
 
 
+def _refuse_incomplete(folder: Path) -> None:
+    model_files(folder)
+    parts = read_json(folder / INDEX).get("parts", []) if (folder / INDEX).exists() else []
+    if not all((folder / f"{part}.safetensors").exists() for part in parts):
+        raise InputError(f"{folder}: its download was cut short")
+
+
 def _downloaded(name: str) -> Path:
     """A copy in Hugging Face's cache is used as it is, so that reruns see the same model."""
     from huggingface_hub import snapshot_download, try_to_load_from_cache  # slow to import
@@ -86,7 +96,7 @@ def _downloaded(name: str) -> Path:
     for index in (WHISPER_CONFIG, "meta.yaml", "config.yaml", "train.yaml"):
         if isinstance(cached := try_to_load_from_cache(name, index), str):
             with suppress(InputError):
-                model_files(Path(cached).parent)
+                _refuse_incomplete(Path(cached).parent)
                 return Path(cached).parent
     log.info(f"Downloading {name} from Hugging Face.")
     try:

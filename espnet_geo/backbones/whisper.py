@@ -230,4 +230,4 @@ class WhisperBackbone(Backbone):
         given = functional.pad(wanted[:, :-1].clamp(min=0), (1, 0), value=sos)
         scores = logits(torch.cat([self._start(count), prompts, given], dim=1), 1 + prompts.size(1))
         loss = functional.cross_entropy(scores.flatten(0, 1), wanted.flatten(), ignore_index=-1)
-        return loss[None], {"loss": loss.detach()[None]}, lengths.new_tensor([count])
+        return loss[None], {"loss": loss.detach()[None]}, (wanted >= 0).sum()[None]

@@ -12,6 +12,7 @@ from espnet_geo.bin.console import (
     absolute_path,
     add_decoding_flags,
     add_search_flags,
+    add_switch,
     at_least,
     console,
     given_search_options,
@@ -34,22 +35,27 @@ def _run(args: argparse.Namespace) -> None:
     from espnet_geo.backbones.sources import model_folder
     from espnet_geo.recipe.config import load_config
     from espnet_geo.recipe.experiment import Experiment
-    from espnet_geo.recipe.runner import run_stages
+    from espnet_geo.recipe.runner import list_stages, run_stages
+    from espnet_geo.recipe.slurm import Slurm
 
     backbone = model_folder(args.backbone) if args.backbone else None
     config = args.config or ("whisper" if backbone and is_whisper(backbone) else "demo")
     corpora = ("corpus", "standard_corpus", "second_corpus", "mixed_corpus")
-    as_given = (*corpora, "boundary", "language", "decoder", "ngpu", "nj")
+    as_given = (*corpora, "boundary", "language", "decoder", "ngpu", "num_nodes", "nj")
     experiment = Experiment(
         args.work_dir,
         args.name,
         load_config(config, seed=args.seed, data_seed=args.data_seed),
         given_corpus_options(args),
         backbone=backbone,
+        slurm=Slurm.parse(args.slurm) if args.slurm else None,
         baselines=[*map(model_folder, args.baseline)],
         **{name: getattr(args, name) for name in as_given},
     )
-    run_stages(experiment, args.stage, args.stop_stage, dict(args.hyp))
+    if args.dry_run:
+        list_stages(experiment, args.stage, args.stop_stage)
+    else:
+        run_stages(experiment, args.stage, args.stop_stage, dict(args.hyp))
 
 
 def _prepare(args: argparse.Namespace) -> None:
@@ -102,7 +108,9 @@ def _decode(args: argparse.Namespace) -> None:
     recognizer = _load(args)
     speech, ids = speech_of(utterances, recognizer.bundle), [u.id for u in utterances]
     utt2coords = None if args.two_pass or args.pool or args.head else args.data_dir / "utt2coords"
-    pooled = partial(pooled_locations, recognizer, utterances, groups) if groups else None
+    pooled = (
+        partial(pooled_locations, recognizer, utterances, groups, shown=True) if groups else None
+    )
     decode_to_folder(recognizer, speech, ids, utt2coords, args.output_dir, pooled)
 
 
@@ -118,13 +126,14 @@ def _score(args: argparse.Namespace) -> None:
 
 
 def _export(args: argparse.Namespace) -> None:
+    from espnet_geo.backbones.sources import model_folder
     from espnet_geo.bundle import Bundle
     from espnet_geo.geo.places import parse_place
 
     if any((args.output_dir / name).exists() for name in ("config.yaml", "config.json")):
         raise InputError(f"{args.output_dir}: already holds a model; give a new --output_dir")
     place = args.place and parse_place(*args.place)
-    Bundle.load(args.model).export(args.output_dir, place)
+    Bundle.load(model_folder(args.model)).export(args.output_dir, place)
     print(f"The model, in its backbone's own format, is in {args.output_dir}")
 
 
@@ -199,7 +208,16 @@ def get_parser() -> argparse.ArgumentParser:
         help="another system's hypotheses, to add to the tables",
     )
     run.add_argument("--work_dir", type=absolute_path, default=".", help="holds data/ and exp/")
-    run.add_argument("--ngpu", type=at_least(0), default=0, help="GPUs to train on (default: 0)")
+    run.add_argument("--ngpu", type=at_least(0), default=0, help="GPUs of each node (default: 0)")
+    run.add_argument("--num_nodes", type=at_least(1), default=1, help="to train on (default: 1)")
+    run.add_argument(
+        "--slurm",
+        nargs="+",
+        action="extend",
+        metavar="KEY=VALUE",
+        help="submit jobs, with these options of sbatch",
+    )
+    add_switch(run, "--dry_run", "list what would run, and why")
     jobs = min(MAX_DEFAULT_JOBS, os.cpu_count() or 1)
     run.add_argument("--nj", type=at_least(1), default=jobs, help="jobs for audio and decoding")
     add_corpus_flags(run)
@@ -250,7 +268,7 @@ def get_parser() -> argparse.ArgumentParser:
     compare.add_argument("--output_dir", type=Path, help="also write the tables here, with CSV")
 
     export = command("export", _export, "write a bundle as a plain ESPnet or Whisper model")
-    export.add_argument("--model", type=Path, required=True)
+    export.add_argument("--model", required=True, help="a bundle's folder or Hugging Face name")
     export.add_argument("--output_dir", type=Path, required=True)
     export.add_argument(
         "--place", nargs=2, metavar=("LAT", "LON"), help="fold the adapters in here"

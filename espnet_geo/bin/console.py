@@ -22,6 +22,7 @@ def console() -> Iterator[logging.Handler]:
     logger.addHandler(handler)
     # ESPnet would otherwise give the root logger a handler, which shows each message again.
     logging.basicConfig(handlers=[logging.NullHandler()])
+    logging.raiseExceptions = False  # a full disk is reported once, not for each line of a log
     try:
         yield handler
     except (InputError, OSError) as error:

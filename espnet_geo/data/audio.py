@@ -5,6 +5,7 @@ import os
 import shlex
 import subprocess
 import tempfile
+import wave
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -185,15 +186,26 @@ def streamed(source: Source) -> Iterator[Stream]:
             yield Stream.of(sound)
 
 
+def wav_writer(target: Path | IO[bytes], rate: int = SAMPLE_RATE) -> wave.Wave_write:
+    """Mono, 16 bits. With libsndfile, a full disk would pass for a fault of the source."""
+    out = wave.open(str(target) if isinstance(target, Path) else target, "wb")  # noqa: SIM115
+    out.setparams((1, 2, rate, 0, "NONE", ""))
+    return out
+
+
 def _write_mono(stream: Stream, target: Path | IO[bytes], rate: int, channel: int | None) -> None:
     _refuse_absent(channel, stream.channels)
     resampler = soxr.ResampleStream(stream.rate, rate, 1)
-    with soundfile.SoundFile(target, "w", rate, 1, format="WAV") as out:
+
+    def write(samples: np.ndarray, last: bool = False) -> None:
+        out.writeframesraw(as_pcm(resampler.resample_chunk(samples, last)).tobytes())
+
+    with wav_writer(target, rate) as out:
         for block in stream.blocks:
             weights = np.full(block.shape[1], 1 / block.shape[1], np.float32)
             mono = np.ascontiguousarray(block[:, channel - 1]) if channel else block @ weights
-            out.write(as_pcm(resampler.resample_chunk(np.nan_to_num(mono, copy=False))))
-        out.write(as_pcm(resampler.resample_chunk(np.zeros(0, np.float32), last=True)))
+            write(np.nan_to_num(mono, copy=False))
+        write(np.zeros(0, np.float32), last=True)
 
 
 def convert(source: Source, target: Path, channel: int | None = None) -> None:

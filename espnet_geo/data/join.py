@@ -10,9 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import soundfile
 
-from espnet_geo.data.audio import SAMPLE_RATE, as_pcm
+from espnet_geo.data.audio import SAMPLE_RATE, as_pcm, wav_writer
 from espnet_geo.data.speech import load_features, store_features, waveforms
 from espnet_geo.data.utterance import Utterance, group_by
 from espnet_geo.errors import InputError
@@ -74,9 +73,7 @@ class Track(NamedTuple):
                 return files.enter_context(replacing(path, unless_equal=True))
 
             if first.audio:
-                wav = files.enter_context(
-                    soundfile.SoundFile(scratch(self.path), "w", SAMPLE_RATE, 1)
-                )
+                wav = files.enter_context(wav_writer(scratch(self.path)))
                 turns = [turn for run in self.runs for turn in run]
                 # Runs are nearly in the order of the recordings, so few turns wait here.
                 read, waiting = waveforms(turns, SAMPLE_RATE), {}
@@ -86,13 +83,13 @@ class Track(NamedTuple):
                 text, seconds = " ".join(t.text for t in run), sum(t.seconds for t in run)
                 joined = replace(run[0], text=text, start=0.0, end=seconds)
                 if first.audio:
-                    joined.start = wav.frames / SAMPLE_RATE
+                    joined.start = wav.tell() / SAMPLE_RATE
                     for turn in run:
                         while turn.id not in waiting:
                             heard, samples = next(read)
                             waiting[heard.id] = samples
-                        wav.write(as_pcm(waiting.pop(turn.id)))
-                    joined.audio, joined.end = self.path, wav.frames / SAMPLE_RATE
+                        wav.writeframesraw(as_pcm(waiting.pop(turn.id)).tobytes())
+                    joined.audio, joined.end = self.path, wav.tell() / SAMPLE_RATE
                     joined.recording = self.recording
                 if first.features:
                     matrix = np.concatenate([load_features(turn.features) for turn in run])

@@ -7,12 +7,20 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from espnet_geo.data.audio import Pipe, Source, clip_end, convert, duration_of, is_plain_audio
+from espnet_geo.data.audio import (
+    SAMPLE_RATE,
+    Pipe,
+    Source,
+    clip_end,
+    convert,
+    duration_of,
+    is_plain_audio,
+)
 from espnet_geo.data.findings import Findings
 from espnet_geo.data.speech import FEATURES_PER_SECOND, latest_time, load_features
 from espnet_geo.data.utterance import Utterance, group_by
 from espnet_geo.errors import InputError
-from espnet_geo.files import replacing
+from espnet_geo.files import replacing, require_space
 from espnet_geo.parallel import attempt_all
 
 # In wav.scp, a name with a space or a shell character could be taken for something else.
@@ -77,8 +85,9 @@ def convert_recordings(
         else:
             conversion = Conversion(audio, channel, _target(said[0], folder))
             conversions.setdefault(conversion, []).extend(said)
-    files = (c.source for c in conversions if isinstance(c.source, Path) and not c.target.exists())
+    files = [c.source for c in conversions if isinstance(c.source, Path) and not c.target.exists()]
     size = sum(path.stat().st_size for path in files)
+    require_space(folder, 2 * SAMPLE_RATE * sum(map(duration_of, files)), "the recordings")
     for conversion, result in attempt_all("audio", Conversion.run, list(conversions), nj, size):
         if isinstance(result, InputError):
             findings.fault(conversions[conversion], result)

@@ -1,5 +1,6 @@
 """Decoding whole data sets into ESPnet's `1best_recog` layout."""
 
+import hashlib
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -14,7 +15,9 @@ from espnet_geo.data.utterance import Utterance
 from espnet_geo.decoding.locator import Location
 from espnet_geo.decoding.recognizer import Recognizer, Transcript
 from espnet_geo.errors import InputError, Problems
+from espnet_geo.files import write_json
 from espnet_geo.progress import progress
+from espnet_geo.versions import versions
 
 # Speech is read, sorted by length and decoded in windows of about half an hour.
 WINDOW_VALUES = 30_000_000
@@ -61,13 +64,17 @@ def groups_for(pool: str, folder: Path, utterances: Sequence[Utterance]) -> dict
 
 
 def pooled_locations(
-    recognizer: Recognizer, utterances: Sequence[Utterance], groups: Mapping[str, str]
+    recognizer: Recognizer,
+    utterances: Sequence[Utterance],
+    groups: Mapping[str, str],
+    shown: bool = False,
 ) -> dict[str, Location]:
     """The first pass, once for each group, whatever the order of the lines."""
     ordered = sorted(utterances, key=lambda u: (u.recording, u.start, u.id))
-    speech = progress("locating", speech_of(ordered, recognizer.bundle), len(ordered))
+    speech = speech_of(ordered, recognizer.bundle)
+    speech = progress("locating", speech, len(ordered)) if shown else speech
     found = recognizer.locator.pooled((groups[key], samples) for key, samples in speech)
-    return {key: found[group] for key, group in groups.items() if group in found}
+    return {u.id: found[groups[u.id]] for u in utterances if groups[u.id] in found}
 
 
 def _windows(speech: Speech) -> Iterator[dict[str, np.ndarray]]:
@@ -140,4 +147,7 @@ def decode_to_folder(
     folder.mkdir(parents=True, exist_ok=True)  # fail now, not after the work
     decoded = decode_speech(recognizer, speech, pooled() if pooled else given)
     write_results(folder, dict(progress("decoding", decoded, len(ids))), bundle, not utt2coords)
+    listed = hashlib.sha256(" ".join(sorted(ids)).encode()).hexdigest()[:16]
+    facts = {"two_pass": not utt2coords, "pooled": bool(pooled), "utterance_ids": listed}
+    write_json(folder / "provenance.json", recognizer.settings | facts | {"versions": versions()})
     log.info(f"Wrote {folder / '1best_recog' / 'text'}")

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -93,6 +94,13 @@ class Recognizer:
             locations = [pooled.get(speaker) for speaker in speakers]
         transcripts = dict(self.decode(samples, locations))
         return [transcripts[index] for index in range(len(samples))]
+
+    @cached_property
+    def settings(self) -> dict[str, Any]:
+        """All that a result depends on, besides the speech."""
+        search = {name: value for name, value in vars(self.options).items() if name != "batch_size"}
+        model = {"model": self.bundle.fingerprint, "precision": self._backbone.precision}
+        return model | {"head": self.head} | search
 
     @property
     def locator(self) -> Locator:

@@ -16,6 +16,11 @@ from espnet_geo.errors import InputError
 # Nearer than this, a place is an outlier at worst; no slip of the pen is suspected.
 FAR_KM = 500.0
 KM_PER_DEGREE = math.radians(EARTH_RADIUS)
+CAUTION = (
+    "A predicted place is an estimate of how the speech sounds, not of where anyone lives. It is "
+    "limited to the model's area: speech from elsewhere is put inside it too, with too small a "
+    "radius. A place is personal data."
+)
 
 
 class Place(NamedTuple):

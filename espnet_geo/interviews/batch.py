@@ -11,6 +11,7 @@ from espnet_geo.data.audio import seconds_of, streamed
 from espnet_geo.decoding.locator import Location
 from espnet_geo.decoding.recognizer import Recognizer
 from espnet_geo.errors import InputError
+from espnet_geo.files import digest
 from espnet_geo.geo.area import read_boundary
 from espnet_geo.geo.places import Place
 from espnet_geo.interviews.folder import OutputFolder
@@ -23,6 +24,7 @@ from espnet_geo.interviews.writers.overview import as_page, places_csv, places_g
 from espnet_geo.interviews.writers.subtitles import as_srt
 from espnet_geo.interviews.writers.textgrid import as_textgrid
 from espnet_geo.progress import progress
+from espnet_geo.versions import versions
 
 MAX_HOURS = 24
 
@@ -49,11 +51,9 @@ class _Run:
     ) -> None:
         self._transcriber, self._options = Transcriber(recognizer, options), options
         self._folder = folder
-        idle = ("format", "boundary", "turns", "batch_size")
-        chosen = vars(options) | vars(recognizer.options) | {"head": recognizer.head}
-        self._settings = {name: value for name, value in chosen.items() if name not in idle}
-        self._settings["model"] = recognizer.bundle.fingerprint
-        self._settings["precision"] = recognizer.bundle.backbone.precision
+        idle = ("format", "boundary", "turns")
+        chosen = {name: value for name, value in vars(options).items() if name not in idle}
+        self._settings = json.loads(json.dumps(recognizer.settings | chosen))
 
     def _key(self, audio: Path, annotation: Annotation | None) -> Any:
         """All that the result depends on."""
@@ -76,7 +76,11 @@ class _Run:
                     segments = self._transcriber.cut(sounds, annotation)
                     kept["locations"], places = self._transcriber.locate(sounds, segments)
                     seconds = round(seconds_of(next(iter(sounds.values()))), 3)
-                    interview = Interview(name, recording.audio, seconds, places, segments)
+                    source = {"audio_sha256": digest(recording.audio), "versions": versions()}
+                    made_with = self._settings | source
+                    interview = Interview(
+                        name, recording.audio, seconds, places, segments, made_with
+                    )
                 locations = {s: Location(Place(*at)) for s, (at, _) in kept["locations"].items()}
                 for time in self._transcriber.decode(sounds, interview.segments, locations):
                     folder.keep_progress(name, kept | {"interview": interview.as_json()})

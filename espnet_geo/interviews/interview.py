@@ -6,12 +6,8 @@ from typing import Any, Self
 
 from espnet_geo.data.utterance import group_by
 from espnet_geo.decoding.word_times import Word
+from espnet_geo.geo.places import CAUTION
 
-CAUTION = (
-    "A predicted place is an estimate of how the speech sounds, not of where anyone lives. It is "
-    "limited to the model's area: speech from elsewhere is put inside it too, with too small a "
-    "radius. A place is personal data."
-)
 WHOLE_RECORDING = "recording, as the speakers are unknown"
 
 
@@ -46,6 +42,7 @@ class Interview:
     seconds: float
     places: list[SpeakerPlace]
     segments: list[Segment]  # in order of time
+    made_with: dict[str, Any]
 
     @property
     def text(self) -> str:
@@ -66,4 +63,5 @@ class Interview:
             Segment(**segment | {"words": [Word(**word) for word in segment["words"]]})
             for segment in stored["segments"]
         ]
-        return cls(stored["name"], Path(stored["audio"]), stored["seconds"], places, segments)
+        audio, made_with = Path(stored["audio"]), stored["made_with"]
+        return cls(stored["name"], audio, stored["seconds"], places, segments, made_with)

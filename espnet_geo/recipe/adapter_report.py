@@ -24,16 +24,18 @@ _ALONE = {"dialect": "Dialect's own", "second": "Second variety's own"}
 
 def write_comparison(run: Experiment) -> None:
     test, candidates = evaluation_set(run), run.config.compare_adapters
-    words, speech = test.by_speaker(test.words), sum(u.seconds for u in test.utterances)
+    words, timing = test.by_speaker(test.words), read_json(run.study_results("adapters"))
+    times, speech = timing["seconds"], timing["speech_seconds"]
     rows: list[list[Cell]] = []
     results = {}
     for label in (candidate.label for candidate in candidates):
         facts = read_json((folder := run.exp / "adapters" / label / "decode") / "facts.json")
-        results[label] = {w: test.score(folder / w / "1best_recog/text") for w in facts["seconds"]}
+        ways = [way for way in _PLACES if (folder / way).exists()]
+        results[label] = {w: test.score(folder / w / "1best_recog/text") for w in ways}
         for way, scored in results[label].items():
             size = [facts[name] for name in ("rank", "layers", "parameters")]
             interval = interval_text(bootstrap_interval(test.by_speaker(scored.errors), words))
-            wer, seconds = rate(scored.errors, test.words), facts["seconds"][way]
+            wer, seconds = rate(scored.errors, test.words), f"{times[f'{label} {way}']:.2f}"
             rows.append([label, _PLACES[way], *size, wer, interval, seconds])
     first_way = {label: next(iter(ways.values())) for label, ways in results.items()}
     differences = [
@@ -47,7 +49,7 @@ def write_comparison(run: Experiment) -> None:
         f"# Adapters of {markdown_text(run.name)}",
         markdown_text(run.note()),
         f"WER is pooled over the {words.sum():,} words of the {run.config.evaluate_on} set. "
-        f"Seconds are of one decoding of its {speech:,.0f} s.",
+        f"Seconds are for {speech:.0f} s of it on {timing['device']}, as the median of three.",
     )
     header = ["Adapter", "Place", "Rank", "Layers", "Parameters", "WER", "95% interval", "Seconds"]
     page.table("adapters", ResultTable(header, rows))
@@ -55,6 +57,7 @@ def write_comparison(run: Experiment) -> None:
     page.table(
         "differences", ResultTable(["Adapter", "Place", "Against", *DIFFERENCE], differences)
     )
+    run.write_provenance(page.folder)
     page.write()
 
 
@@ -109,4 +112,5 @@ def write_composition(run: Experiment, systems: list[str]) -> None:
         words = sum(len(text.split()) for text in references.texts.values())
         page.say(f"{title}: {words:,} words by {len(set(speakers.values()))} speakers.")
         page.table(name, ResultTable(["Adapter", "WER", "95% interval", "CER", "MER"], rows))
+    run.write_provenance(page.folder)
     page.write()

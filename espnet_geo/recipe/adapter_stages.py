@@ -10,21 +10,13 @@ from espnet_geo.recipe.experiment import HEADS, Experiment
 from espnet_geo.recipe.planning import (
     adapter_step,
     corpus_step,
-    deferred,
     speech_files,
     tables_in,
 )
-from espnet_geo.recipe.records import Step
+from espnet_geo.recipe.records import Job, Step, Where
 
 # Where composition's features go, from the folder of stage 3's.
 MORE_FEATURES = "../composition_features"
-
-
-def _check(run: Experiment, name: str, candidates: list[Candidate], placeless: bool) -> Step:
-    """A slip in the last adapter would otherwise show only after training the others."""
-    options = [run.config.adapter_options(candidate) for candidate in candidates]
-    job = deferred("training_steps:check_adapters", run, options, placeless)
-    return Step(name, job, {"adapters": options}, run.model_files("finetuned")[:1], [])
 
 
 def _training_of(run: Experiment, candidate: Candidate) -> Step:
@@ -44,13 +36,12 @@ def _files_in(folders: list[Path]) -> list[Path]:
 def compare(run: Experiment) -> Iterator[Step]:
     candidates, folder = run.config.compare_adapters, run.exp / "adapters"
     heads = [path for path in map(run.part, HEADS) if path.exists()]
-    yield _check(run, "check_adapters", candidates, placeless=False)
     for candidate in candidates:
         yield (training := _training_of(run, candidate))
         part, own = run.part(training.name), folder / candidate.label
         yield Step(
             f"decode_adapter_{candidate.label}",
-            deferred("adapter_steps:evaluate", run, part, heads, own),
+            Job("adapter_steps:evaluate", part, heads, own),
             settings=run.config.decoding,
             inputs=[
                 *run.model_files("finetuned"),
@@ -60,11 +51,15 @@ def compare(run: Experiment) -> Iterator[Step]:
             bulk_inputs=speech_files(run.evaluated),
             folders=[own],
         )
+    labels = [candidate.label for candidate in candidates]
+    decoded = _files_in([folder / label / "decode" for label in labels])
+    job, timing = Job("adapter_steps:time_adapters", labels), run.study("adapters")
+    yield Step("time_adapters", job, {}, decoded, [timing], where=Where.DEVICE_JOB)
     yield Step(
         "score_adapters",
-        deferred("adapter_report:write_comparison", run),
+        Job("adapter_report:write_comparison"),
         settings={"against": [[c.label, c.against] for c in candidates]},
-        inputs=[*run.note_files, *_files_in([folder / c.label / "decode" for c in candidates])],
+        inputs=[*run.note_files, *decoded, run.study_results("adapters")],
         folders=[run.exp / "adapter_results"],
         reused=run.exp / "ADAPTERS.md",
     )
@@ -76,7 +71,7 @@ def _varieties(run: Experiment) -> Iterator[Step]:
         yield corpus_step(run, f"{name}_speech", name, source, demo)
         yield Step(
             f"{name}_split",
-            deferred("corpus_steps:split_variety", run, name),
+            Job("corpus_steps:split_variety", name),
             settings={"seed": run.config.data_seed, "max_seconds": run.config.max_seconds},
             inputs=tables_in(run.data / name),
             folders=[run.data / f"{name}_{part}" for part in SETS],
@@ -85,7 +80,7 @@ def _varieties(run: Experiment) -> Iterator[Step]:
     folders = [run.data / name for name in sets]
     yield Step(
         "composition_features",
-        deferred("feature_steps:make_more_features", run, sets, MORE_FEATURES),
+        Job("feature_steps:make_more_features", sets, MORE_FEATURES),
         settings={"folder": str(run.features)},
         inputs=[*run.model_files("finetuned"), *tables_in(*folders)],
         bulk_inputs=speech_files(*folders),
@@ -102,7 +97,6 @@ def _mixtures(run: Experiment) -> dict[str, tuple[str, float]]:
 
 def compose(run: Experiment) -> Iterator[Step]:
     adapter, folder = run.config.composition.adapter, run.exp / "composition"
-    yield _check(run, "check_composition", [adapter], placeless=True)
     yield from _varieties(run)
     parts: dict[str, list[Path]] = {"none": []}
     for name, (recorded, ratio) in _mixtures(run).items():
@@ -116,7 +110,7 @@ def compose(run: Experiment) -> Iterator[Step]:
     for name, own in parts.items():
         yield Step(
             f"decode_composed_{name}",
-            deferred("adapter_steps:decode_varieties", run, own, folder / name),
+            Job("adapter_steps:decode_varieties", own, folder / name),
             settings=run.config.decoding | {"seed": run.config.data_seed},
             inputs=[*run.model_files("finetuned"), *own, *tables_in(*tested)],
             bulk_inputs=speech_files(*tested),
@@ -124,7 +118,7 @@ def compose(run: Experiment) -> Iterator[Step]:
         )
     yield Step(
         "score_composition",
-        deferred("adapter_report:write_composition", run, list(parts)),
+        Job("adapter_report:write_composition", list(parts)),
         settings={"systems": list(parts)},
         inputs=[*run.note_files, *_files_in([folder / name for name in parts])],
         folders=[run.exp / "composition_results"],

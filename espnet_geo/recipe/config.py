@@ -14,7 +14,7 @@ from espnet_geo.data.join import check_length
 from espnet_geo.decoding.options import SearchOptions
 from espnet_geo.errors import InputError, first_line
 from espnet_geo.files import read_mapping
-from espnet_geo.training.head_schedule import HeadSchedule
+from espnet_geo.training.schedule import HeadSchedule
 
 Section = dict[str, Any]
 PLAIN_NAME = re.compile(r"\w[\w.+-]*")

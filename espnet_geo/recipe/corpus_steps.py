@@ -56,7 +56,6 @@ def _remove_unused(folder: Path, utterances: Sequence[Utterance]) -> None:
 def speak(run: Experiment, name: str) -> None:
     """Write synthetic dialect speech, `all`, or another synthetic corpus."""
     demo.require_espeak()
-    run.audio(name).mkdir(parents=True)
     size, seed, count = (
         run.config.demo,
         run.config.data_seed,
@@ -69,10 +68,10 @@ def speak(run: Experiment, name: str) -> None:
         "mixed": lambda: demo.plan_switching(size, count // 2, seed),
     }
     spoken = run_jobs(
+        run,
+        f"speak_{name}",
         lambda _, shard: (demo.speak(recording, run.audio(name)) for recording in shard),
         list(plans[name]()),
-        run.nj,
-        run.logs / f"speak_{name}",
     )
     write_text(run.data / name / NOTE, SYNTHETIC if name == "all" else "synthetic speech")
     provenance = Provenance({"source": SYNTHETIC, "normaliser": DEFAULT_NORMALISER})

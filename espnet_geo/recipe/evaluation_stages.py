@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -10,8 +11,8 @@ from espnet_geo.backbones.model_files import model_files
 from espnet_geo.backbones.sources import model_name
 from espnet_geo.data import kaldi
 from espnet_geo.recipe.experiment import HEADS, SYSTEMS, TRAINED, Experiment
-from espnet_geo.recipe.planning import deferred, speech_files, tables_in
-from espnet_geo.recipe.records import Record, Step
+from espnet_geo.recipe.planning import speech_files, tables_in
+from espnet_geo.recipe.records import Job, Record, Step, Where
 
 
 def decode(run: Experiment) -> Iterator[Step]:
@@ -22,7 +23,7 @@ def decode(run: Experiment) -> Iterator[Step]:
             tables.append(run.data / "train" / "utt2coords")
         yield Step(
             f"decode_{name}",
-            deferred("evaluation_steps:decode", run, name),
+            Job("evaluation_steps:decode", name),
             settings=run.config.decoding | {"seed": run.config.seed},
             inputs=[*run.model_files(system.backbone), *run.parts_of(system), *tables],
             bulk_inputs=speech_files(run.evaluated),
@@ -32,7 +33,7 @@ def decode(run: Experiment) -> Iterator[Step]:
         name = re.sub(r"[^\w.+-]", "_", model_name(folder)) + "_zero-shot"
         yield Step(
             f"decode_{name}",
-            deferred("evaluation_steps:decode_baseline", run, folder, name),
+            Job("evaluation_steps:decode_baseline", folder, name),
             settings=run.choices_for(folder),
             inputs=tables_in(run.evaluated, names=kaldi.SPEECH_TABLES),
             bulk_inputs=chain(model_files(folder), speech_files(run.evaluated)),
@@ -46,7 +47,7 @@ def _whole_model(run: Experiment) -> list[Path]:
 
 def bundle(run: Experiment) -> Iterator[Step]:
     job, inputs = (
-        deferred("evaluation_steps:write_bundle", run),
+        Job("evaluation_steps:write_bundle"),
         [*run.note_files, *_whole_model(run)],
     )
     yield Step("bundle", job, run.config.decoding, inputs, [run.exp / "model"], trains=True)
@@ -55,7 +56,7 @@ def bundle(run: Experiment) -> Iterator[Step]:
 def _study(run: Experiment, name: str, settings: dict[str, Any], inputs: list[Path]) -> Step:
     return Step(
         name,
-        deferred(f"studies:{name}", run),
+        Job(f"studies:{name}"),
         settings,
         [*inputs, *tables_in(run.evaluated)],
         folders=[run.study(name)],
@@ -70,7 +71,8 @@ def _gloria(run: Experiment) -> list[Path]:
 def location(run: Experiment) -> Iterator[Step]:
     heads = [*run.model_files("finetuned"), *map(run.part, HEADS)]
     yield _study(run, "location", {"durations": run.config.studies.durations}, heads)
-    yield _study(run, "cost", run.config.decoding, _whole_model(run))
+    cost = _study(run, "cost", run.config.decoding, _whole_model(run))
+    yield replace(cost, where=Where.DEVICE_JOB)
 
 
 def perturbation(run: Experiment) -> Iterator[Step]:
@@ -99,7 +101,7 @@ def _current_studies(run: Experiment) -> list[str]:
         step.name
         for step in steps
         if all(map(Path.is_file, step.inputs))
-        and Record(run.record(step.name), step, run.work_dir).is_current
+        and not Record(run.record(step.name), step, run.work_dir).why_stale()
     ]
     return [name for name in current if name != "words" or "atlas" in current]
 
@@ -109,7 +111,7 @@ def score(run: Experiment) -> Iterator[Step]:
     located = (name for name, system in SYSTEMS.items() if system.head)
     yield Step(
         "score",
-        deferred("report:write_report", run, studies),
+        Job("report:write_report", studies),
         settings={"studies": studies},
         inputs=[
             *run.note_files,

@@ -1,7 +1,8 @@
 """Stages 9 and 11: decoding with each system, and the bundle."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from random import Random
@@ -9,15 +10,15 @@ from random import Random
 from espnet_geo.backbones.loading import load_backbone
 from espnet_geo.bundle import Bundle
 from espnet_geo.data import kaldi
-from espnet_geo.data.utterance import Utterance
+from espnet_geo.data.utterance import Utterance, group_by
 from espnet_geo.decoding import directory
 from espnet_geo.decoding.locator import Location
 from espnet_geo.decoding.recognizer import Recognizer, Transcript
 from espnet_geo.errors import Problems
 from espnet_geo.geo.places import centre
-from espnet_geo.nn.device import cores_shared_by, device_for
+from espnet_geo.nn.device import cores_shared_by
 from espnet_geo.recipe.experiment import HEADS, SYSTEMS, Experiment, System
-from espnet_geo.recipe.jobs import run_jobs
+from espnet_geo.recipe.jobs import Once, run_jobs
 from espnet_geo.reports.maps import landmarks
 
 MOST_LANDMARKS = 60
@@ -39,34 +40,49 @@ def shuffle_places[P](places: Mapping[str, P], seed: int) -> dict[str, P]:
     return {key: other[place] for key, place in places.items()}
 
 
+def recognizer_for(
+    run: Experiment, bundle: Once[Bundle], head: str | None = None
+) -> Once[Recognizer]:
+    return Once(lambda: Recognizer(bundle().to(run.device), head))
+
+
 def decode_in_jobs(
     run: Experiment,
     name: str,
-    recognizer: Recognizer,
+    recognizer: Callable[[], Recognizer],
     utterances: Sequence[Utterance],
     locations: Mapping[str, Location] | None,
 ) -> dict[str, Transcript]:
     def work(_: int, shard: Sequence[Utterance]) -> Iterable[tuple[str, Transcript]]:
-        speech = directory.speech_of(shard, recognizer.bundle)
-        return directory.decode_speech(recognizer, speech, locations)
+        speech = directory.speech_of(shard, recognizer().bundle)
+        return directory.decode_speech(recognizer(), speech, locations)
 
     with cores_shared_by(run.nj):
-        return dict(run_jobs(work, utterances, run.nj, run.logs / name))
+        return dict(run_jobs(run, name, work, utterances, on_device=True))
 
 
-def _locations(
-    run: Experiment, system: System, recognizer: Recognizer, utterances: Sequence[Utterance]
+def _by_speaker(
+    run: Experiment, recognizer: Once[Recognizer], utterances: Sequence[Utterance]
+) -> dict[str, Location]:
+    groups = directory.groups_for("speaker", run.evaluated, utterances)
+
+    def locate(_: int, shard: Sequence[list[Utterance]]) -> Iterable[dict[str, Location]]:
+        return (directory.pooled_locations(recognizer(), said, groups) for said in shard)
+
+    speakers = list(group_by(utterances, lambda utterance: groups[utterance.id]).values())
+    with cores_shared_by(run.nj):
+        found = run_jobs(run, f"locate_{run.step}", locate, speakers, on_device=True)
+    return {key: location for own in found for key, location in own.items()}
+
+
+def _told(
+    run: Experiment, system: System, bundle: Bundle, utterances: Sequence[Utterance]
 ) -> dict[str, Location] | None:
     ids = [utterance.id for utterance in utterances]
-    if system.pooled:
-        speakers = directory.groups_for("speaker", run.evaluated, utterances)
-        return directory.pooled_locations(recognizer, utterances, speakers)
     if system.places == "centre":
         table = kaldi.Table(run.data / "train" / "utt2coords")
         return dict.fromkeys(ids, Location(centre({kaldi.place_in(table, key) for key in table})))
-    if not system.places:
-        return None
-    true = directory.given_locations(recognizer.bundle, run.evaluated / "utt2coords", ids)
+    true = directory.given_locations(bundle, run.evaluated / "utt2coords", ids)
     return shuffle_places(true, run.config.seed) if true and system.places == "shuffled" else true
 
 
@@ -74,19 +90,24 @@ def decode(run: Experiment, name: str) -> None:
     system, problems = SYSTEMS[name], Problems()
     utterances = kaldi.read_speech(run.evaluated, problems)
     problems.raise_if_any()
-    bundle = assemble(run, run.parts_of(system), system.backbone).to(device_for(run.ngpu))
-    recognizer = Recognizer(bundle, system.head)
-    locations = _locations(run, system, recognizer, utterances)
+    bundle = Once(partial(assemble, run, run.parts_of(system), system.backbone))
+    recognizer, locations = recognizer_for(run, bundle, system.head), None
+    if system.places:
+        locations = _told(run, system, bundle(), utterances)
+    elif system.pooled:
+        locations = _by_speaker(run, recognizer, utterances)
     transcripts = decode_in_jobs(run, f"decode_{name}", recognizer, utterances, locations)
-    directory.write_results(run.exp / "decode" / name, transcripts, bundle, bool(system.head))
+    directory.write_results(run.exp / "decode" / name, transcripts, bundle(), bool(system.head))
 
 
 def decode_baseline(run: Experiment, folder: Path, name: str) -> None:
     """A model as it was published, with its own search settings."""
-    bundle = Bundle(load_backbone(folder, run.choices_for(folder))).to(device_for(run.ngpu))
+    bundle = Once(lambda: Bundle(load_backbone(folder, run.choices_for(folder))))
     utterances = kaldi.read_directory(run.evaluated)
-    transcripts = decode_in_jobs(run, f"decode_{name}", Recognizer(bundle), utterances, None)
-    directory.write_results(run.exp / "decode" / name, transcripts, bundle, two_pass=False)
+    transcripts = decode_in_jobs(
+        run, f"decode_{name}", recognizer_for(run, bundle), utterances, None
+    )
+    directory.write_results(run.exp / "decode" / name, transcripts, bundle(), two_pass=False)
 
 
 def save_bundle(run: Experiment, bundle: Bundle, folder: Path) -> None:

@@ -1,17 +1,20 @@
 """One run's options, and where its files go."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 
 from espnet_geo.backbones.model_files import is_whisper, saved_files
-from espnet_geo.data.kaldi import split_folders
+from espnet_geo.data.kaldi import LABEL_TABLES, split_folders, table_files
 from espnet_geo.data.options import CorpusOptions
 from espnet_geo.errors import InputError
-from espnet_geo.files import read_json, read_text
+from espnet_geo.files import digest, read_json, read_text, write_json
 from espnet_geo.geo.bounds import Bounds
 from espnet_geo.recipe.config import PLAIN_NAME, Config
+from espnet_geo.recipe.slurm import Slurm
+from espnet_geo.training.team import ALONE, Team
+from espnet_geo.versions import versions
 
 NOTE = "note"
 STANDARD_SETS = ("standard_train", "standard_dev")
@@ -66,7 +69,12 @@ class Experiment:
     language: str | None = None
     decoder: str | None = None
     ngpu: int = 0
+    num_nodes: int = 1
     nj: int = 1
+    slurm: Slurm | None = None
+    # These two are set for each step, where it runs.
+    step: str = ""
+    team: Team = ALONE
 
     def __post_init__(self) -> None:
         if not PLAIN_NAME.fullmatch(self.name):
@@ -79,6 +87,8 @@ class Experiment:
             map(is_whisper, filter(None, (self.backbone, *self.baselines)))
         ):
             raise InputError("--language is for Whisper; leave it out")
+        if self.num_nodes > 1 and self.ngpu and not self.slurm:
+            raise InputError("--num_nodes with GPUs needs --slurm")
         composes = bool(self.config.composition.composed_per_recorded)
         if (self.second_corpus or self.mixed_corpus) and not composes:
             raise InputError(
@@ -134,6 +144,33 @@ class Experiment:
     @property
     def logs(self) -> Path:
         return self.exp / "log"
+
+    @property
+    def shards(self) -> Path:
+        """The running step's finished shards."""
+        return self.exp / "shards" / self.step
+
+    @property
+    def device(self) -> str:
+        """Where the work is done, which under Slurm is not where it is planned."""
+        return "cuda" if self.ngpu else "cpu"
+
+    def made_with(self) -> dict[str, object]:
+        seeds = {"seed": self.config.seed, "data_seed": self.config.data_seed}
+        resources = {"ngpu": self.ngpu, "num_nodes": self.num_nodes}
+        return seeds | resources | {"versions": versions()}
+
+    def write_provenance(self, folder: Path) -> None:
+        """Fingerprints leave out the tables that hold paths, so they are equal on any machine."""
+        sets = [path.parent for path in sorted(self.data.glob("*/utt2spk"))]
+        tables = [path for own in sets for path in table_files(own, ("segments", *LABEL_TABLES))]
+        data = {str(path.relative_to(self.data)): digest(path) for path in tables}
+        facts = self.made_with() | {
+            "note": self.note(),
+            "config": asdict(self.config),
+            "data": data,
+        }
+        write_json(folder / "provenance.json", facts)
 
     @property
     def features(self) -> Path:

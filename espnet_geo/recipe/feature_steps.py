@@ -4,6 +4,7 @@ import json
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -12,21 +13,15 @@ from espnet_geo.backbones.base import Backbone
 from espnet_geo.backbones.loading import load_backbone, untrained
 from espnet_geo.backbones.model_files import read_config
 from espnet_geo.backbones.tokens import train_pieces
-from espnet_geo.bundle import Bundle
 from espnet_geo.data import kaldi
 from espnet_geo.data.speech import store_features
 from espnet_geo.data.utterance import Utterance
-from espnet_geo.decoding.recognizer import Recognizer
 from espnet_geo.errors import InputError
-from espnet_geo.files import write_text
+from espnet_geo.files import replacing, write_text
 from espnet_geo.geo.bounds import Bounds
 from espnet_geo.nn.device import cores_shared_by
-from espnet_geo.recipe.config import Candidate
 from espnet_geo.recipe.experiment import STANDARD_SETS, Experiment
-from espnet_geo.recipe.head_steps import early_block
-from espnet_geo.recipe.jobs import run_jobs
-from espnet_geo.recipe.training_steps import untrained_adapters
-from espnet_geo.training.task import check_options
+from espnet_geo.recipe.jobs import Once, run_jobs
 
 log = logging.getLogger(__name__)
 
@@ -48,25 +43,17 @@ def make_tokens(run: Experiment) -> None:
         backbone = fresh = untrained(run.config.model | tokens, origin, run.choices)
         fresh.save_config(run.untrained_config.parent)
     log.info(f"  {backbone.vocabulary.size} tokens")
-    _check_later_stages(run, backbone)
 
 
-def _check_later_stages(run: Experiment, backbone: Backbone) -> None:
-    """A slip in their settings would otherwise show only after the training before them."""
-    config = run.config
-    for candidate in (Candidate("lora"), *config.compare_adapters):
-        untrained_adapters(run, backbone, config.adapter_options(candidate))
-    Recognizer(Bundle(backbone), **config.search_for(backbone.has_ctc and backbone.has_decoder))
-    early_block(config, backbone)
-    for stage in (config.backbone_training, config.finetuning, config.adapter_training):
-        check_options(config.trainer_options(stage))
+def first_backbone(run: Experiment) -> Backbone:
+    """The given one, or an untrained one with the same tokens and front end as will be trained."""
+    if run.backbone:
+        return load_backbone(run.backbone, run.choices)
+    return untrained(read_config(run.untrained_config), run.untrained_config)
 
 
 def make_features(run: Experiment) -> None:
-    if run.backbone:
-        backbone = load_backbone(run.backbone, run.choices)
-    else:
-        backbone = untrained(read_config(run.untrained_config), run.untrained_config)
+    backbone = (model := Once(partial(first_backbone, run)))()
     sets = {
         name: kaldi.read_directory(run.data / name, with_places=name not in STANDARD_SETS)
         for name in run.training_sets
@@ -77,7 +64,7 @@ def make_features(run: Experiment) -> None:
     bounds = Bounds.around({utterance.known_place for utterance in sets["train"]})
     write_text(run.bounds_file, json.dumps(asdict(bounds)))
     for name, utterances in sets.items():
-        _store(run, run.features / name, backbone, utterances)
+        _store(run, run.features / name, model, utterances)
         if name not in STANDARD_SETS:
             coords = bounds.scale([utterance.known_place for utterance in utterances])
             lines = {u.id: f"{y} {x}" for u, (y, x) in zip(utterances, coords, strict=True)}
@@ -85,32 +72,31 @@ def make_features(run: Experiment) -> None:
 
 
 def make_more_features(run: Experiment, sets: list[str], folder: str) -> None:
-    backbone = load_backbone(run.exp / "finetuned")
+    model = Once(partial(first_backbone, run))
     for name in sets:
         utterances = kaldi.read_directory(run.data / name, with_places=False)
-        _store(run, (run.features / folder / name).resolve(), backbone, utterances)
+        _store(run, (run.features / folder / name).resolve(), model, utterances)
 
 
-def _store(run: Experiment, folder: Path, backbone: Backbone, utterances: list[Utterance]) -> None:
-    name = folder.name
-    folder.mkdir(parents=True)
-    ids = {utterance.id: backbone.tokens.encode(utterance.text) for utterance in utterances}
+def _store(
+    run: Experiment, folder: Path, model: Once[Backbone], utterances: list[Utterance]
+) -> None:
+    name, spelling = folder.name, model().tokens
+    ids = {utterance.id: spelling.encode(utterance.text) for utterance in utterances}
 
-    @torch.inference_mode()
     def extract(job: int, shard: Sequence[Utterance]) -> Iterator[tuple[str, str, str] | None]:
-        with (folder / f"feats.{job}.ark").open("wb") as ark:
+        backbone, path = model(), folder / f"feats.{job}.ark"
+        with replacing(path) as scratch, scratch.open("wb") as ark, torch.inference_mode():
             for utterance, samples in backbone.inputs(shard):
                 features = backbone.features(samples) if ids[utterance.id] else None
                 if features is None:
                     yield None
                     continue
-                entry = f"{ark.name}:{store_features(ark, utterance.id, features.numpy())}"
+                entry = f"{path}:{store_features(ark, utterance.id, features.numpy())}"
                 yield utterance.id, entry, ",".join(map(str, features.shape))
 
     with cores_shared_by(run.nj):
-        stored = list(
-            filter(None, run_jobs(extract, utterances, run.nj, run.logs / f"features_{name}"))
-        )
+        stored = list(filter(None, run_jobs(run, f"features_{name}", extract, utterances)))
     if not stored:
         raise InputError(f"{run.data / name}: no utterance has both a text and enough audio")
     kaldi.write_table(folder / "feats.scp", {key: entry for key, entry, _ in stored})
@@ -120,7 +106,7 @@ def _store(run: Experiment, folder: Path, backbone: Backbone, utterances: list[U
     )
 
     tokens = [token for text in ids.values() for token in text]
-    unknown = 100 * tokens.count(backbone.tokens.unknown_id) / len(tokens)
+    unknown = 100 * tokens.count(spelling.unknown_id) / len(tokens)
     log.info(f"  {name}: {unknown:.2f}% of the tokens are unknown")
     if dropped := len(utterances) - len(stored):
         log.warning(f"{name}: {dropped} utterances with no text or too little audio are left out")

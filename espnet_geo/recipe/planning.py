@@ -1,8 +1,7 @@
 """What the plans of all stages share."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from pkgutil import resolve_name
 from typing import Any
 
 from espnet_geo.data import kaldi
@@ -12,14 +11,9 @@ from espnet_geo.data.sources import CorpusFiles
 from espnet_geo.data.speech import archives_behind
 from espnet_geo.data.utterance import SETS
 from espnet_geo.recipe.experiment import FEATURE_FILES, Experiment
-from espnet_geo.recipe.records import Step
+from espnet_geo.recipe.records import Job, Step, Where
 
 _ALL_TABLES = (*kaldi.SPEECH_TABLES, *kaldi.LABEL_TABLES, PROVENANCE)
-
-
-def deferred(function: str, *arguments: Any) -> Callable[[], None]:
-    """Imported when called, so that a run with nothing to do never loads torch."""
-    return lambda: resolve_name(f"espnet_geo.recipe.{function}")(*arguments)
 
 
 def tables_in(*folders: Path, names: Sequence[str] = _ALL_TABLES) -> list[Path]:
@@ -52,14 +46,14 @@ def corpus_step(
     settings: dict[str, Any] = {"folder": str(run.data)}
     if not source:
         settings["source"] = demo | {"seed": run.config.data_seed}
-        job = deferred("corpus_steps:speak", run, name)
+        job = Job("corpus_steps:speak", name)
         return Step(title, job, settings, [], [run.data / name, run.audio(name)])
     options = run.reading_of(name)
     found = CorpusFiles.find(source, options)
     flags = {flag: str(value) for flag, value in vars(options).items() if value}
     return Step(
         title,
-        deferred("corpus_steps:gather", run, source, name),
+        Job("corpus_steps:gather", source, name),
         settings=settings | {"source": str(source)} | flags,
         inputs=found.tables,
         folders=[run.data / name],
@@ -68,13 +62,14 @@ def corpus_step(
         ),
         files_read=run.files_read(name),
         reused=run.audio(name),
+        where=Where.PROCESSOR_JOB,
     )
 
 
 def training_step(
     run: Experiment,
     name: str,
-    job: Callable[[], None],
+    job: Job,
     settings: dict[str, Any],
     start: list[Path],
     sets: tuple[str, ...] = ("train", "dev"),
@@ -96,6 +91,7 @@ def training_step(
         folders=[run.exp / name],
         outputs=[run.summary(name), *([run.part(name)] if adapts else run.model_files(name))],
         trains=True,
+        where=Where.TEAM,
     )
 
 
@@ -103,5 +99,5 @@ def adapter_step(
     run: Experiment, name: str, options: dict[str, Any], sets: tuple[str, ...] = ("train", "dev")
 ) -> Step:
     """`sets` start with those for training and validation."""
-    job = deferred("training_steps:train_adapters", run, name, options, sets)
+    job = Job("training_steps:train_adapters", name, options, sets)
     return training_step(run, name, job, options, run.model_files("finetuned"), sets)

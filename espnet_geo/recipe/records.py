@@ -3,19 +3,41 @@
 import hashlib
 import json
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 from espnet_geo.errors import InputError
-from espnet_geo.files import read_json, write_text
+from espnet_geo.files import digest, read_json, write_text
+
+
+class Job:
+    """A function of the recipe with its arguments, after the run's own options.
+
+    It is imported when called, so that a run with nothing to do never loads torch.
+    """
+
+    def __init__(self, function: str, *arguments: Any) -> None:
+        self._function, self._arguments = function, arguments
+
+    def __call__(self, run: object) -> None:
+        resolve_name(f"espnet_geo.recipe.{self._function}")(run, *self._arguments)
+
+
+class Where(Enum):
+    HERE = auto()  # it is light, or hands out its own shards
+    PROCESSOR_JOB = auto()
+    DEVICE_JOB = auto()
+    TEAM = auto()  # a process for each GPU of each node
 
 
 @dataclass(frozen=True)
 class Step:
     name: str
-    run: Callable[[], None]
+    run: Job
     settings: dict[str, Any]
     inputs: Sequence[Path]  # compared by content
     folders: Sequence[Path]  # the step's own; emptied when it starts afresh
@@ -23,12 +45,8 @@ class Step:
     bulk_inputs: Iterable[Path] = ()  # too large to read each time: compared by size and date
     files_read: Path | None = None  # where the step lists bulk inputs that only it can find
     reused: Path | None = None  # a further output, file or folder, that is not emptied
-    trains: bool = False  # resumes when cut short, and its last result is set aside, not deleted
-
-
-def _digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+    trains: bool = False  # its last result is set aside, not deleted
+    where: Where = Where.HERE
 
 
 def _stamp(paths: Iterable[Path]) -> str:
@@ -56,7 +74,7 @@ class Record:
         self._path, self._step, self._work_dir = path, step, work_dir
         if missing := [path for path in step.inputs if not path.is_file()]:
             raise InputError(f"{missing[0]}: is missing; run the stage that writes it")
-        inputs: dict[str, str | None] = {self._name(path): _digest(path) for path in step.inputs}
+        inputs: dict[str, str | None] = {self._name(path): digest(path) for path in step.inputs}
         inputs["audio or features"] = _stamp(step.bulk_inputs)
         inputs["the corpus"] = self._stamp_of_files_read()
         self._key = json.loads(json.dumps({"settings": step.settings, "inputs": inputs}))
@@ -86,11 +104,15 @@ class Record:
     def finished(self) -> bool:
         return self._stored is not None and "outputs" in self._stored
 
-    @property
-    def is_current(self) -> bool:
-        return self.finished and not self.changes() and not self.missing_output()
+    def why_stale(self) -> str | None:
+        if changes := self.changes():
+            more = f" and {len(changes) - 3} more" if len(changes) > 3 else ""
+            return f"{', '.join(changes[:3])}{more} changed"
+        if not self.finished:
+            return "it was cut short" if self.started else "it has not been run"
+        return f"{missing} is missing" if (missing := self._missing_output()) else None
 
-    def missing_output(self) -> str | None:
+    def _missing_output(self) -> str | None:
         outputs = self._stored["outputs"] if self._stored and self.finished else []
         return next((name for name in outputs if not (self._work_dir / name).exists()), None)
 
@@ -100,12 +122,12 @@ class Record:
     def forget(self) -> None:
         self._path.unlink(missing_ok=True)
 
-    def finish(self) -> None:
+    def finish(self, made_with: Mapping[str, Any]) -> None:
         self._key["inputs"]["the corpus"] = self._stamp_of_files_read()
         folders = filter(None, (*self._step.folders, self._step.reused))
         written = (path for folder in folders for path in _files_in(folder))
         outputs = [self._name(path) for path in self._step.outputs or written]
-        write_text(self._path, json.dumps({**self._key, "outputs": outputs}, indent=1))
+        write_text(self._path, json.dumps({**self._key, "outputs": outputs, **made_with}, indent=1))
 
     def _name(self, path: Path) -> str:
         return (

@@ -52,6 +52,7 @@ def write_report(run: Experiment, studies: Collection[str]) -> None:
     settings = {step.partition("_")[0]: read_json(run.record(step))["settings"] for step in steps}
     words = test.by_speaker(test.words).tolist()
     Scores(test.fingerprint, run.note(), settings, words, errors).write(page.folder)
+    run.write_provenance(page.folder)
     page.write()
 
 

@@ -4,46 +4,94 @@ import logging
 import shutil
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 
+from espnet_geo.data.demo.corpus import require_espeak
 from espnet_geo.errors import InputError
-from espnet_geo.files import copy_file, locked, read_text
+from espnet_geo.files import copy_file, locked, read_text, remove_partial
 from espnet_geo.recipe.config import PLAIN_NAME
 from espnet_geo.recipe.experiment import SYSTEMS, Experiment
-from espnet_geo.recipe.records import Record, Step
+from espnet_geo.recipe.launch import launch
+from espnet_geo.recipe.records import Job, Record, Step, Where
+from espnet_geo.recipe.slurm import refuse_earlier_jobs
 from espnet_geo.recipe.stages import STAGES
 from espnet_geo.scoring.word_errors import References
 
 OWNER_MARK = ".espnet_geo"
+FULL_BYTES = 100_000
 SCORING_STAGE, STUDIES = 10, range(12, 16)
 
 log = logging.getLogger(__name__)
 
 
-def run_stages(run: Experiment, first: int, last: int, outside: Mapping[str, Path] = {}) -> None:
-    """`outside` has other systems' hypotheses by name. They stay in the tables of later runs."""
+def _numbers(run: Experiment, first: int, last: int) -> list[int]:
     if not min(STAGES) <= first <= min(last, max(STAGES)):
         raise InputError(f"no stage from {first} to {last}; they run from 1 to {max(STAGES)}")
-    numbers = [
-        number for number in STAGES if first <= number <= last and STAGES[number].wanted(run)
-    ]
+    numbers = [n for n in STAGES if first <= n <= last and STAGES[n].wanted(run)]
     if not numbers:
         raise InputError(f"the configuration lists nothing for stage {first}; see docs/adapters.md")
     # The studies end with scoring again, which puts their figures into the results.
-    numbers += [SCORING_STAGE] * any(number in STUDIES for number in numbers)
+    return numbers + [SCORING_STAGE] * any(number in STUDIES for number in numbers)
+
+
+def run_stages(run: Experiment, first: int, last: int, outside: Mapping[str, Path] = {}) -> None:
+    """`outside` has other systems' hypotheses by name. They stay in the tables of later runs."""
+    numbers = _numbers(run, first, last)
     _check_outside(outside, SCORING_STAGE in numbers)
     with _owning(run):
+        check_machine = cache(partial(_check_machine, run, numbers))
+        check_training = cache(partial(Job("checks:check_training", numbers), run))
         for number in numbers:
             log.info(f"Stage {number}: {STAGES[number].title}")
             for name, path in outside.items() if number == SCORING_STAGE else ():
                 References(run.evaluated / "text").hypotheses(path)
                 copy_file(path, run.hypotheses(name))
             for step in STAGES[number].steps(run):
-                _run_if_stale(run, number, step)
+                record = Record(run.record(step.name), step, run.work_dir)
+                if not record.why_stale():
+                    log.info(f"  {step.name}: up to date")
+                    continue
+                check_machine()
+                if step.name == "features" or step.where is Where.TEAM or number > max(STUDIES):
+                    check_training()
+                _run(run, number, step, record)
     for page in map(run.exp.joinpath, filter(None, (STAGES[n].page for n in sorted(set(numbers))))):
         summary = read_text(page).partition("\n## ")[0]
         print(f"\n{summary}\nAll tables and figures are in {page}")
+
+
+def list_stages(run: Experiment, first: int, last: int) -> None:
+    """Say what would run, and why. Nothing is written."""
+    numbers, rewritten = _numbers(run, first, last), dict[Path, str]()
+    _check_machine(run, numbers)
+    for number in numbers:
+        print(f"Stage {number}: {STAGES[number].title}")
+        for step in STAGES[number].steps(run):
+            read = (folder for path in step.inputs for folder in path.resolve().parents)
+            earlier = next(filter(None, map(rewritten.get, read)), None)
+            try:
+                reason = Record(run.record(step.name), step, run.work_dir).why_stale()
+            except InputError as error:
+                reason = str(error) if not earlier else "it has not been run"
+                reason = reason if not (earlier and run.record(step.name).exists()) else None
+            if reason or earlier:
+                rewritten |= dict.fromkeys(step.folders, step.name)
+            later = f"would run if {earlier} gives another result" if earlier else "up to date"
+            print(f"  {step.name}: {f'would run, as {reason}' if reason else later}")
+
+
+def _check_machine(run: Experiment, numbers: list[int]) -> None:
+    synthesises = 1 in numbers and not (run.corpus and (run.backbone or run.standard_corpus))
+    if synthesises and not run.record("standard_speech").exists():
+        require_espeak()
+    if run.slurm:
+        for nodes, gpus in {(1, 0), (run.num_nodes, run.ngpu)}:
+            run.slurm.check(nodes, gpus)
+    elif run.ngpu:
+        Job("checks:check_device")(run)
 
 
 def _check_outside(outside: Mapping[str, Path], scores: bool) -> None:
@@ -73,30 +121,28 @@ def _owning(run: Experiment) -> Iterator[None]:
         if not (folder / OWNER_MARK).exists():
             (folder / OWNER_MARK).touch()
     with locked(run.exp, "--name"):
+        refuse_earlier_jobs(run.exp)
         yield
 
 
-def _run_if_stale(run: Experiment, stage: int, step: Step) -> None:
-    record = Record(run.record(step.name), step, run.work_dir)
-    changes, missing = record.changes(), record.missing_output()
-    if changes:
-        more = f" and {len(changes) - 3} more" if len(changes) > 3 else ""
-        log.info(f"  {step.name}: redoing, as {', '.join(changes[:3])}{more} changed")
-    elif missing:
-        log.info(f"  {step.name}: redoing, as {missing} is missing")
-    elif record.finished:
-        log.info(f"  {step.name}: up to date")
-        return
-    resumes = step.trains and record.started and not changes
-    if not resumes:
+def _run(run: Experiment, stage: int, step: Step, record: Record) -> None:
+    if record.started:
+        log.info(f"  {step.name}: redoing, as {record.why_stale()}")
+    shards = replace(run, step=step.name).shards
+    if record.started and not record.changes() and (step.trains or not record.finished):
+        for folder in filter(None, (*step.folders, step.reused)):
+            remove_partial(folder)
+    else:
         record.forget()
+        shutil.rmtree(shards, ignore_errors=True)
         for folder in filter(Path.exists, step.folders):
             _clear(folder, run.exp / "replaced" if step.trains and record.finished else None)
     record.start()
     started = time.monotonic()
     with _logging_to(run.logs / f"{stage:02d}_{step.name}.log"):
-        step.run()
-    record.finish()
+        launch(run, step)
+    record.finish(run.made_with())
+    shutil.rmtree(shards)
     log.info(f"  {step.name}: done in {time.monotonic() - started:.0f} s")
 
 
@@ -122,10 +168,16 @@ def _logging_to(path: Path) -> Iterator[None]:
     root.setLevel(logging.INFO)
     try:
         yield
-    except Exception:
+    except Exception as error:
+        # torch and libsndfile do not say why a write failed.
+        if shutil.disk_usage(path.parent).free < FULL_BYTES or "No space left" in str(error):
+            raise InputError(
+                f"{path.parents[1]}: the disk is full; make room, and run again"
+            ) from error
         root.exception("The step failed.")
         raise
     finally:
         root.setLevel(level)
         root.removeHandler(handler)
-        handler.close()
+        with suppress(OSError):
+            handler.close()

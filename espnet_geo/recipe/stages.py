@@ -20,12 +20,11 @@ from espnet_geo.recipe.planning import (
     adapter_step,
     archives_of,
     corpus_step,
-    deferred,
     speech_files,
     tables_in,
     training_step,
 )
-from espnet_geo.recipe.records import Step
+from espnet_geo.recipe.records import Job, Step, Where
 
 
 def _data(run: Experiment) -> Iterator[Step]:
@@ -39,17 +38,18 @@ def _split(run: Experiment) -> Iterator[Step]:
     settings = {"seed": run.config.data_seed, "min_recordings": run.config.min_recordings}
     yield Step(
         "split",
-        deferred("corpus_steps:split", run),
+        Job("corpus_steps:split"),
         settings=settings
         | {"join_seconds": run.join_seconds, "max_seconds": run.config.max_seconds},
         inputs=[*tables_in(run.data / "all"), *filter(None, [run.boundary])],
         folders=[run.data / "report", *(run.data / name for name in SETS)],
         reused=run.audio("joined"),
         bulk_inputs=speech_files(run.data / "all"),
+        where=Where.PROCESSOR_JOB,
     )
     if not run.backbone:
         folders = [run.data / name for name in STANDARD_SETS]
-        job = deferred("corpus_steps:split_standard", run)
+        job = Job("corpus_steps:split_standard")
         yield Step(
             "standard_split",
             job,
@@ -66,14 +66,13 @@ def _features(run: Experiment) -> Iterator[Step]:
     else:
         settings |= {"tokens": asdict(run.config.tokens), "model": run.config.model}
         inputs = [run.data / name / "text" for name in ("train", "standard_train")]
-    yield Step(
-        "tokens", deferred("feature_steps:make_tokens", run), settings, inputs, [run.exp / "tokens"]
-    )
+    job = Job("feature_steps:make_tokens")
+    yield Step("tokens", job, settings, inputs, [run.exp / "tokens"], where=Where.PROCESSOR_JOB)
     model = inputs if run.backbone else [run.untrained_config, *run.exp.glob("tokens/*.model")]
     folders = [run.data / name for name in run.training_sets]
     yield Step(
         "features",
-        deferred("feature_steps:make_features", run),
+        Job("feature_steps:make_features"),
         settings={"folder": str(run.features)} | run.choices,
         inputs=[*model, *tables_in(*folders, names=(*kaldi.SPEECH_TABLES, "text", "utt2coords"))],
         bulk_inputs=speech_files(*folders),
@@ -83,7 +82,7 @@ def _features(run: Experiment) -> Iterator[Step]:
 
 def _backbone(run: Experiment) -> Iterator[Step]:
     if run.backbone:
-        job = deferred("training_steps:adopt_backbone", run)
+        job = Job("training_steps:adopt_backbone")
         yield Step(
             "backbone",
             job,
@@ -94,7 +93,7 @@ def _backbone(run: Experiment) -> Iterator[Step]:
         )
     else:
         options = run.config.trainer_options(run.config.backbone_training)
-        job = deferred("training_steps:train_backbone", run, options)
+        job = Job("training_steps:train_backbone", options)
         start = [run.untrained_config, run.data / "standard" / NOTE]
         step = training_step(run, "backbone", job, options, start, STANDARD_SETS)
         yield replace(step, outputs=[*step.outputs, run.exp / "backbone" / NOTE])
@@ -102,7 +101,7 @@ def _backbone(run: Experiment) -> Iterator[Step]:
 
 def _finetune(run: Experiment) -> Iterator[Step]:
     options = run.config.trainer_options(run.config.finetuning)
-    job = deferred("training_steps:finetune", run, options)
+    job = Job("training_steps:finetune", options)
     yield training_step(run, "finetuned", job, options, run.model_files("backbone"))
 
 
@@ -121,7 +120,7 @@ def _heads(run: Experiment) -> Iterator[Step]:
         if head != "distribution":  # which reads what the CRH does
             yield Step(
                 cache.name,
-                deferred("head_steps:cache_encoder", run, head),
+                Job("head_steps:cache_encoder", head),
                 settings=block,
                 inputs=[
                     *run.model_files("finetuned"),
@@ -133,7 +132,7 @@ def _heads(run: Experiment) -> Iterator[Step]:
             )
         yield Step(
             head,
-            deferred("head_steps:train", run, head),
+            Job("head_steps:train", head),
             settings=asdict(run.config.schedule_of(head)) | {"seed": run.config.seed} | block,
             inputs=[
                 run.model_files("finetuned")[-1],
@@ -143,6 +142,7 @@ def _heads(run: Experiment) -> Iterator[Step]:
             bulk_inputs=cache.glob("*.f16"),
             folders=[run.exp / head],
             outputs=[run.part(head), run.summary(head)],
+            where=Where.TEAM,
             trains=True,
         )
 

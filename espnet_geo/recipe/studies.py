@@ -5,7 +5,10 @@ import logging
 import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import product
 from statistics import median
+from typing import Any
 
 import numpy as np
 import torch
@@ -22,10 +25,11 @@ from espnet_geo.geo.area import area_around, read_boundary
 from espnet_geo.geo.perturb import UnreachableError, perturb
 from espnet_geo.geo.places import Place, distances_km
 from espnet_geo.nn.adapters import Gates
-from espnet_geo.nn.device import device_for
+from espnet_geo.nn.device import cores_shared_by
 from espnet_geo.progress import progress
-from espnet_geo.recipe.evaluation_steps import assemble, decode_in_jobs
+from espnet_geo.recipe.evaluation_steps import assemble, decode_in_jobs, recognizer_for
 from espnet_geo.recipe.experiment import HEADS, Experiment
+from espnet_geo.recipe.jobs import Once, run_jobs
 from espnet_geo.scoring.atlas import Atlas
 
 SECONDS_PER_SPEAKER = 180
@@ -37,8 +41,8 @@ LEAST_WEIGHT = 0.2
 log = logging.getLogger(__name__)
 
 
-def _model(run: Experiment, *stages: str) -> Bundle:
-    return assemble(run, map(run.part, stages)).to(device_for(run.ngpu))
+def _model(run: Experiment, *stages: str) -> Once[Bundle]:
+    return Once(lambda: assemble(run, map(run.part, stages)).to(run.device))
 
 
 def _write(run: Experiment, study: str, results: object) -> None:
@@ -68,23 +72,45 @@ def _stretches(
 
 def location(run: Experiment) -> None:
     bundle, utterances = _model(run, *HEADS), kaldi.read_directory(run.evaluated)
-    rows = []
-    for head, seconds in progress(
-        "locating", [(h, s) for h in HEADS for s in run.config.studies.durations]
-    ):
-        speech = _stretches(utterances, seconds, bundle.backbone)
-        found = Locator(bundle, head).pooled(speech, math.inf)
-        rows += [
-            [head, seconds, key, *place, radius] for (key, _), (place, radius) in found.items()
-        ]
-    _write(run, "location", {"stretches": rows})
+
+    def locate(_: int, cases: Sequence[tuple[str, float]]) -> Iterator[list[object]]:
+        for head, seconds in cases:
+            speech = _stretches(utterances, seconds, bundle().backbone)
+            found = Locator(bundle(), head).pooled(speech, math.inf).items()
+            yield [[head, seconds, key, *place, radius] for (key, _), (place, radius) in found]
+
+    cases = list(product(HEADS, run.config.studies.durations))
+    with cores_shared_by(run.nj):
+        found = run_jobs(run, "locating", locate, cases, on_device=True, most=1)
+    _write(run, "location", {"stretches": [row for rows in found for row in rows]})
+
+
+def timed_speech(run: Experiment, backbone: Backbone) -> tuple[list[Utterance], list[np.ndarray]]:
+    utterances = kaldi.read_directory(run.evaluated)
+    count = 1 + int(np.searchsorted(np.cumsum([u.seconds for u in utterances]), TIMED_SECONDS))
+    read = list(backbone.inputs(utterances[:count]))
+    return [utterance for utterance, _ in read], [speech for _, speech in read]
+
+
+def time_ways(
+    run: Experiment, timed: Sequence[Utterance], ways: Mapping[str, Callable[[], object]]
+) -> dict[str, Any]:
+    """Each way of decoding in turn, several times, on the same speech from memory."""
+    times: dict[str, list[float]] = {name: [] for name in ways}
+    for name in progress("timing", list(ways) * TIMINGS):
+        started = time.perf_counter()
+        ways[name]()
+        times[name].append(time.perf_counter() - started)
+    return {
+        "speech_seconds": sum(utterance.seconds for utterance in timed),
+        "device": run.device if run.ngpu else f"{torch.get_num_threads()} processor threads",
+        "seconds": {name: median(taken) for name, taken in times.items()},
+    }
 
 
 def cost(run: Experiment) -> None:
-    """Each way of decoding in turn, several times, on the same speech from memory."""
-    bundle, utterances = _model(run, "gloria", *HEADS), kaldi.read_directory(run.evaluated)
-    count = 1 + int(np.searchsorted(np.cumsum([u.seconds for u in utterances]), TIMED_SECONDS))
-    timed, speech = zip(*bundle.backbone.inputs(utterances[:count]), strict=True)
+    bundle = _model(run, "gloria", *HEADS)()
+    timed, speech = timed_speech(run, bundle.backbone)
 
     def decoding(head: str, told: bool = False) -> Callable[[], object]:
         # At the predicted places the search is the same, so only the first pass differs.
@@ -94,24 +120,13 @@ def cost(run: Experiment) -> None:
         return lambda: list(recognizer.decode(speech, places or None))
 
     ways = {"one pass": decoding("crh", told=True)} | {head: decoding(head) for head in HEADS}
-    times: dict[str, list[float]] = {name: [] for name in ways}
-    for name in progress("timing", list(ways) * TIMINGS):
-        started = time.perf_counter()
-        ways[name]()
-        times[name].append(time.perf_counter() - started)
-    device = bundle.backbone.device
-    results = {
-        "speech_seconds": sum(utterance.seconds for utterance in timed),
-        "device": str(device) if run.ngpu else f"{torch.get_num_threads()} processor threads",
-        "seconds": {name: median(taken) for name, taken in times.items()},
-    }
-    _write(run, "cost", results)
+    _write(run, "cost", time_ways(run, timed, ways))
 
 
 def _texts(
     run: Experiment,
     name: str,
-    recognizer: Recognizer,
+    recognizer: Once[Recognizer],
     places: Mapping[str, Place],
     utterances: Sequence[Utterance],
 ) -> dict[str, str]:
@@ -121,7 +136,10 @@ def _texts(
 
 
 def perturbation(run: Experiment) -> None:
-    recognizer, utterances = Recognizer(_model(run, "gloria")), kaldi.read_directory(run.evaluated)
+    recognizer, utterances = (
+        recognizer_for(run, _model(run, "gloria")),
+        kaldi.read_directory(run.evaluated),
+    )
     ids, true = [u.id for u in utterances], [u.known_place for u in utterances]
     if run.boundary:
         area = read_boundary(run.boundary)
@@ -146,7 +164,7 @@ def perturbation(run: Experiment) -> None:
 
 @torch.inference_mode()
 def atlas(run: Experiment) -> None:
-    bundle = _model(run, "gloria")
+    bundle = assemble(run, [run.part("gloria")])
     assert bundle.adapters
     folders = (run.data / "train", run.evaluated)
     regions = {u.known_place: u.region for folder in folders for u in kaldi.read_directory(folder)}
@@ -158,10 +176,10 @@ def atlas(run: Experiment) -> None:
 
 
 class WithoutComponent(Recognizer):
-    def __init__(self, bundle: Bundle, atlas: Atlas, component: int) -> None:
-        super().__init__(bundle)
+    def __init__(self, bundle: Once[Bundle], atlas: Atlas, component: int) -> None:
+        super().__init__(bundle())
         self._weights = atlas.weights_of(component)
-        self._pattern = torch.tensor(atlas.components[component]).to(bundle.backbone.device)
+        self._pattern = torch.tensor(atlas.components[component]).to(bundle().backbone.device)
 
     def gates(self, places: Sequence[Place] | None) -> Gates:
         assert places
@@ -181,6 +199,6 @@ def words(run: Experiment) -> None:
         strong = [u for u in utterances if weights[u.known_place] >= LEAST_WEIGHT]
         strong.sort(key=lambda utterance: -weights[utterance.known_place])
         chosen = strong[: run.config.studies.word_utterances]
-        recognizer = WithoutComponent(bundle, fitted, component)
+        recognizer = Once[Recognizer](partial(WithoutComponent, bundle, fitted, component))
         results.append(_texts(run, f"without_{component + 1}", recognizer, places, chosen))
     _write(run, "words", {"texts": results})

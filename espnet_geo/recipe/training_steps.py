@@ -13,12 +13,10 @@ from espnet_geo.backbones.model_files import read_config
 from espnet_geo.backbones.sources import model_name
 from espnet_geo.bundle import save_part
 from espnet_geo.data import kaldi
-from espnet_geo.errors import InputError
 from espnet_geo.files import read_text, write_text
 from espnet_geo.geo.bounds import Bounds
 from espnet_geo.geo.places import Place
 from espnet_geo.nn.adapters import Adapters, AdapterSettings
-from espnet_geo.nn.device import device_for
 from espnet_geo.nn.rules import rule_named
 from espnet_geo.nn.weights import count_parameters, load_strictly, read_weights
 from espnet_geo.recipe.experiment import NOTE, STANDARD_SETS, Experiment
@@ -39,9 +37,10 @@ def train_backbone(run: Experiment, options: Options) -> None:
     backbone = untrained(read_config(run.untrained_config), run.untrained_config)
     start = {"backbone": str(run.untrained_config)}
     _train(run, "backbone", backbone, backbone.model, options | start, STANDARD_SETS)
-    backbone.save(run.exp / "backbone")
-    speech = read_text(run.data / "standard" / NOTE)
-    write_text(run.exp / "backbone" / NOTE, f"trained in this run on {speech}")
+    if run.team.leads:
+        backbone.save(run.exp / "backbone")
+        speech = read_text(run.data / "standard" / NOTE)
+        write_text(run.exp / "backbone" / NOTE, f"trained in this run on {speech}")
 
 
 def finetune(run: Experiment, options: Options) -> None:
@@ -51,7 +50,8 @@ def finetune(run: Experiment, options: Options) -> None:
         count_trainable(run, "finetuned", nn.Module(), backbone)
     else:
         _train(run, "finetuned", backbone, backbone.model, options | {"backbone": str(start)})
-    backbone.save(run.exp / "finetuned")
+    if run.team.leads:
+        backbone.save(run.exp / "finetuned")
 
 
 def training_regions(run: Experiment) -> dict[Place, str]:
@@ -68,14 +68,6 @@ def untrained_adapters(run: Experiment, backbone: Backbone, options: Options) ->
         options=settings.options | rule.options_for(regions, Bounds.around(regions)),
     )
     return Adapters(backbone.model, settings)
-
-
-def check_adapters(run: Experiment, candidates: list[Options], placeless: bool) -> None:
-    backbone = load_backbone(run.exp / "finetuned")
-    for options in candidates:
-        task.check_options(options)
-        if untrained_adapters(run, backbone, options).needs_place and placeless:
-            raise InputError("composed speech has no place; use an adapter that needs none")
 
 
 def _mixture(run: Experiment, backbone: Backbone, sources: Options) -> Options:
@@ -95,7 +87,8 @@ def train_adapters(run: Experiment, stage: str, options: Options, sets: tuple[st
     if "mixture" in options:
         own["mixture"] = _mixture(run, backbone, options["mixture"])
     _train(run, stage, backbone, adapters, options | own, sets[:2])
-    save_part(run.part(stage), adapters, backbone, run.bounds())
+    if run.team.leads:
+        save_part(run.part(stage), adapters, backbone, run.bounds())
 
 
 def _train(
@@ -106,21 +99,21 @@ def _train(
     options: Options,
     sets: tuple[str, ...] = ("train", "dev"),
 ) -> None:
-    """Train in `exp/NAME/stage/espnet`, and put the chosen weights into `learning`."""
-    device_for(run.ngpu)
+    """Train in `exp/NAME/stage/espnet`, and put the chosen weights into the leader's `learning`."""
     count_trainable(run, stage, learning, backbone)
-    devices = {"ngpu": run.ngpu, "multiprocessing_distributed": run.ngpu > 1}
     train_set, dev_set = (run.features / name for name in sets)
     weights = task.train(
-        backbone.trainer_settings() | options | devices,
+        backbone.trainer_settings() | options | run.team.distribution(bool(run.ngpu)),
         run.exp / stage / "espnet",
         train_set,
         dev_set,
     )
-    load_strictly(learning, read_weights(weights)[0], weights, stage)
+    if run.team.leads:
+        load_strictly(learning, read_weights(weights)[0], weights, stage)
 
 
 def count_trainable(run: Experiment, stage: str, learning: nn.Module, backbone: Backbone) -> None:
     trainable, whole = count_parameters(learning), count_parameters(backbone.model)
     log.info(f"  trainable parameters: {trainable:,} ({trainable / whole:.2%} of the backbone's)")
-    write_text(run.summary(stage), json.dumps({"trainable": trainable, "backbone": whole}))
+    if run.team.leads:
+        write_text(run.summary(stage), json.dumps({"trainable": trainable, "backbone": whole}))

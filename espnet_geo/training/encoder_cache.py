@@ -1,11 +1,11 @@
 """The frozen encoder's output, stored once and read from disk in every epoch of the head.
 
-It is one float16 file with each speaker's utterances in a row, so that any stretch of a speaker
+Each float16 file has its speakers' utterances in a row, so that any stretch of a speaker
 is a single slice. At the paper's size, 411 hours take 38 GB of disk and no more memory than one.
 """
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import batched
 from pathlib import Path
 from typing import NamedTuple
@@ -17,7 +17,6 @@ from espnet_geo.backbones.base import Backbone
 from espnet_geo.data.utterance import Utterance, group_by
 from espnet_geo.files import read_json, replacing, write_text
 from espnet_geo.geo.places import Place
-from espnet_geo.progress import progress
 
 UTTERANCES_AT_ONCE = 64
 
@@ -26,23 +25,26 @@ class Speaker(NamedTuple):
     first_frame: int
     frames: int
     place: Place
+    file: str = ""  # by default the one named as the index
+
+
+def speakers_in(utterances: Iterable[Utterance]) -> list[list[Utterance]]:
+    return list(group_by(utterances, lambda u: (u.speaker, u.known_place)).values())
 
 
 @torch.inference_mode()
-def write_cache(
+def encode_speakers(
     path: Path,
     backbone: Backbone,
-    utterances: Sequence[Utterance],
+    speakers: Sequence[Sequence[Utterance]],
     features: Mapping[str, np.ndarray],
     block: int | None = None,
-) -> None:
-    """Write `path` and its index, `path.json`. Utterances without features are left out."""
-    present = (utterance for utterance in utterances if utterance.id in features)
-    groups = group_by(present, lambda utterance: (utterance.speaker, utterance.known_place))
-    speakers, total, seconds = [], 0, 0.0
+) -> Iterator[tuple[Speaker, float]]:
+    """Write one file. Yields each speaker with their seconds of speech."""
+    total = 0
     with replacing(path) as scratch, scratch.open("wb") as file:
-        for (_, place), said in progress(f"encoding {path.stem} speakers", groups.items()):
-            first_frame = total
+        for said in speakers:
+            first_frame, seconds = total, 0.0
             for batch in batched(said, UTTERANCES_AT_ONCE):
                 inputs = sorted(
                     (torch.tensor(features[u.id]) for u in batch), key=len, reverse=True
@@ -52,16 +54,30 @@ def write_cache(
                 encoded = torch.cat(backbone.listen(frames, block))
                 file.write(encoded.half().cpu().numpy().data)
                 total += len(encoded)
-            speakers.append(Speaker(first_frame, total - first_frame, place))
-    index = {"width": backbone.width, "frames_per_second": total / seconds, "speakers": speakers}
-    write_text(path.with_suffix(".json"), json.dumps(index))
+            yield Speaker(first_frame, total - first_frame, said[0].known_place, path.name), seconds
+
+
+def write_index(path: Path, width: int, encoded: Iterable[tuple[Speaker, float]]) -> None:
+    speakers, seconds = zip(*encoded, strict=True)
+    rate = sum(speaker.frames for speaker in speakers) / sum(seconds)
+    write_text(path, json.dumps({"width": width, "frames_per_second": rate, "speakers": speakers}))
 
 
 class EncoderCache:
     def __init__(self, path: Path) -> None:
-        index = read_json(path.with_suffix(".json"))
-        self.frames = np.memmap(path, np.float16, "r").reshape(-1, index["width"])
+        index, usual = read_json(path), path.with_suffix(".f16").name
+        self.width: int = index["width"]
         self.frames_per_second: float = index["frames_per_second"]
         self.speakers = [
-            Speaker(first, count, Place(*place)) for first, count, place in index["speakers"]
+            Speaker(first, count, Place(*place), *file or [usual])
+            for first, count, place, *file in index["speakers"]
         ]
+        self._files = {
+            name: np.asarray(np.memmap(path.with_name(name), np.float16, "r")).reshape(
+                -1, self.width
+            )
+            for name in {speaker.file for speaker in self.speakers}
+        }
+
+    def frames_of(self, speaker: Speaker) -> np.ndarray:
+        return self._files[speaker.file][speaker.first_frame :][: speaker.frames]

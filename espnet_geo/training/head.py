@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, distributed
 from torch.optim.lr_scheduler import LambdaLR
 
 from espnet_geo.errors import InputError
@@ -21,8 +21,8 @@ from espnet_geo.nn.heads.base import Head
 from espnet_geo.nn.heads.distribution import DistributionHead
 from espnet_geo.progress import progress
 from espnet_geo.training.encoder_cache import EncoderCache
-from espnet_geo.training.head_schedule import HeadSchedule
-from espnet_geo.training.trainer import check_schedule
+from espnet_geo.training.schedule import HeadSchedule, check_schedule
+from espnet_geo.training.team import ALONE, Team
 
 DEV_BATCHES, CALIBRATION_BATCHES = 16, 200
 
@@ -33,6 +33,19 @@ class Batch(NamedTuple):
     frames: Tensor
     lengths: Tensor
     places: list[Place]
+
+
+def _learn_from(batch: Batch, head: Head, bounds: Bounds, team: Team) -> None:
+    """Each process takes a share of the batch, and all end with the whole batch's gradients."""
+    frames, lengths, places = (part[team.rank :: team.size] for part in batch)
+    loss = head.loss(head.evidence(frames, lengths), batch.frames.new_tensor(bounds.scale(places)))  # type: ignore[arg-type]
+    if team.size == 1:
+        loss.backward()
+        return
+    (loss * len(places) / len(batch.places)).backward()
+    for parameter in head.parameters():
+        assert parameter.grad is not None
+        distributed.all_reduce(parameter.grad)
 
 
 class Stretches:
@@ -62,10 +75,10 @@ class Stretches:
             chosen = rng.choice(len(self._frames), self._size, p=self._frames / self._frames.sum())
             lengths = np.minimum(self._frames[chosen], wanted)
             speakers = [self._speakers[index] for index in chosen]
-            frames = np.zeros((self._size, lengths.max(), self._cache.frames.shape[1]), np.float16)
+            frames = np.zeros((self._size, lengths.max(), self._cache.width), np.float16)
             for row, speaker, length in zip(frames, speakers, lengths, strict=True):
-                start = speaker.first_frame + rng.integers(speaker.frames - length + 1)
-                row[:length] = self._cache.frames[start : start + length]
+                start = rng.integers(speaker.frames - length + 1)
+                row[:length] = self._cache.frames_of(speaker)[start : start + length]
             yield Batch(
                 torch.from_numpy(frames).to(self._device).float(),
                 torch.from_numpy(lengths).to(self._device),
@@ -97,9 +110,12 @@ def train_head(
     schedule: HeadSchedule,
     seed: int,
     checkpoint: Path,
+    team: Team = ALONE,
 ) -> float:
     """Leave `head` at its best epoch on dev, and return the error there in km."""
     check_schedule(train.batches, 1, schedule.max_epoch, schedule.warmup_steps)
+    if team.size > schedule.batch_size:
+        raise InputError(f"head.batch_size is under the {team.size} processes; raise it")
     optimizer = torch.optim.AdamW(
         head.parameters(), schedule.lr, weight_decay=schedule.weight_decay
     )
@@ -125,9 +141,8 @@ def train_head(
         torch.manual_seed(seed + epoch)  # so that a resumed run drops out alike
         head.train()
         for batch in train.draw(train.batches, rng):
-            targets = batch.frames.new_tensor(bounds.scale(batch.places))
             optimizer.zero_grad()
-            head.loss(head.evidence(batch.frames, batch.lengths), targets).backward()
+            _learn_from(batch, head, bounds, team)
             optimizer.step()
             scheduler.step()
         error_km = float(_dev_results(head, dev, bounds, DEV_BATCHES)[0].mean())
@@ -135,9 +150,10 @@ def train_head(
         if error_km < best_km:
             best_km = error_km
             best.load_state_dict(head.state_dict())
-        with replacing(checkpoint) as scratch:
-            states = {name: part.state_dict() for name, part in parts.items()}
-            torch.save({"epoch": epoch, "best_km": best_km, **states}, scratch)
+        if team.leads:
+            with replacing(checkpoint) as scratch:
+                states = {name: part.state_dict() for name, part in parts.items()}
+                torch.save({"epoch": epoch, "best_km": best_km, **states}, scratch)
     head.load_state_dict(best.state_dict())
     if isinstance(head, DistributionHead):
         head.calibrate(*_dev_results(head, dev, bounds, CALIBRATION_BATCHES))

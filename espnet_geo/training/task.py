@@ -2,6 +2,7 @@
 
 import argparse
 import io
+import math
 import tempfile
 from collections.abc import Mapping
 from contextlib import redirect_stderr
@@ -12,6 +13,7 @@ from typing import Any
 import yaml
 from espnet2.torch_utils.initialize import initialize
 from espnet2.train.collate_fn import CommonCollateFn
+from torch import distributed
 
 from espnet_geo.backbones.base import Backbone
 from espnet_geo.backbones.loading import load_backbone, untrained
@@ -25,8 +27,10 @@ from espnet_geo.training.model import TrainedModel
 from espnet_geo.training.trainer import GeoTrainer
 
 with redirect_stderr(io.StringIO()):  # see backbones/espnet_config.py
+    from espnet2.tasks.abs_task import scheduler_classes
     from espnet2.tasks.asr import ASRTask, specaug_choices
 
+SCHEDULERS: dict[str, Any] = scheduler_classes
 _DEFAULTS = {
     "best_model_criterion": [["valid", "loss", "min"]],
     "keep_nbest_models": 1,
@@ -97,17 +101,30 @@ class GeoTask(ASRTask):  # type: ignore[misc]
         return TrainedModel(backbone, adapters, specaug, args.penalty_weights)
 
 
-def check_options(options: Mapping[str, Any]) -> None:
-    known = vars(GeoTask.get_parser().parse_args([]))
+def parse_options(options: Mapping[str, Any]) -> argparse.Namespace:
+    parser = GeoTask.get_parser()
+    known = vars(parser.parse_args([]))
     for name in options:
         if name not in known or name in _REFUSED:
             raise InputError(f"{name} is no ESPnet training option that works here; remove it")
+    parser.set_defaults(**_DEFAULTS | dict(options))
+    args: argparse.Namespace = parser.parse_args([])
+    return args
+
+
+def _spread(args: argparse.Namespace) -> None:
+    """ESPnet divides each batch among the processes, so batches grow as accumulation shrinks."""
+    processes = args.dist_world_size or 1
+    factor = math.gcd(processes, args.accum_grad)
+    args.accum_grad, args.batch_bins = args.accum_grad // factor, args.batch_bins * factor
+    args.batch_size = max(processes, args.batch_size * factor)
+    args.num_iters_per_epoch = args.num_iters_per_epoch and args.num_iters_per_epoch // factor
+    args.unused_parameters |= processes > 1  # the cascaded model may leave an encoder idle
 
 
 def train(options: Mapping[str, Any], folder: Path, train_set: Path, dev_set: Path) -> Path:
     """Train on two folders of stored features, or resume. Returns the chosen weights."""
-    check_options(options)
-    settings = _DEFAULTS | dict(options) | {"output_dir": str(folder), "resume": True}
+    settings = dict(options) | {"output_dir": str(folder), "resume": True}
     inputs = [("feats.scp", "speech", "kaldi_ark"), ("text_int", "text", "text_int")]
     if settings.get("low_rank") and not settings.get("mixture"):
         inputs.append(("coords", "coords", "text_float"))
@@ -116,9 +133,13 @@ def train(options: Mapping[str, Any], folder: Path, train_set: Path, dev_set: Pa
         settings[f"{mode}_data_path_and_name_and_type"] = [
             [str(features / file), name, kind] for file, name, kind in inputs
         ]
-    write_text(folder / "train.yaml", yaml.safe_dump(settings, allow_unicode=True))
-    args = GeoTask.get_parser().parse_args(["--config", str(folder / "train.yaml")])
+    _spread(args := parse_options(settings))
+    if not args.dist_rank:
+        write_text(folder / "train.yaml", yaml.safe_dump(settings, allow_unicode=True))
+    folder.mkdir(parents=True, exist_ok=True)
     with (folder / "stderr.log").open("a", encoding="utf-8") as noise, redirect_stderr(noise):
         GeoTask.main(args)
+    if args.distributed:
+        distributed.destroy_process_group()
     phase, statistic, _ = args.best_model_criterion[0]
     return folder / f"{phase}.{statistic}.ave.pth"

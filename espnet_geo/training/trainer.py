@@ -7,9 +7,12 @@ from contextlib import redirect_stderr
 from pathlib import Path
 from typing import Any
 
+from torch import distributed
+
 from espnet_geo.errors import InputError
 from espnet_geo.files import copy_file
 from espnet_geo.progress import progress
+from espnet_geo.training.schedule import check_schedule
 
 with redirect_stderr(io.StringIO()):  # see backbones/espnet_config.py
     from espnet2.train.trainer import Trainer
@@ -37,16 +40,6 @@ def _restore_last_whole(folder: Path) -> None:
         checkpoint.unlink(missing_ok=True)
 
 
-def check_schedule(batches: int, accum_grad: int, epochs: int, warmup_steps: float) -> None:
-    if batches < accum_grad:
-        raise InputError(
-            f"accum_grad is {accum_grad}, but an epoch has {batches} batches, "
-            "so nothing would be learnt; lower accum_grad or the batch size"
-        )
-    if warmup_steps > (updates := epochs * (batches // accum_grad)):
-        log.warning(f"The warm-up of {warmup_steps} updates is longer than the run's {updates}.")
-
-
 class GeoTrainer(Trainer):  # type: ignore[misc]
     @classmethod
     def run(cls, **run: Any) -> None:
@@ -56,6 +49,8 @@ class GeoTrainer(Trainer):  # type: ignore[misc]
         check_schedule(batches, options.accum_grad, options.max_epoch, warmup_steps)
         if not run["distributed_option"].dist_rank:
             _restore_last_whole(Path(options.output_dir))
+        if run["distributed_option"].distributed:
+            distributed.barrier()
         super().run(**run)
 
     @staticmethod

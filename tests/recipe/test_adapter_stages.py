@@ -66,6 +66,10 @@ def test_composition_reports_the_mixed_set_and_both_varieties(work, tmp_path, ow
         ({"compare_adapters": [{"rank": 2}, {"rule": "dora"}]}, "no adapter is called 'dora'"),
         ({"compare_adapters": [{"options": {"kernel": 3}}]}, "options of lora.*kernel"),
         (
+            {"compare_adapters": [{"training": {"optim_conf": {"rate": 1}}}]},
+            "option does not fit.*rate",
+        ),
+        (
             {"composition": {"composed_per_recorded": [1], "adapter": {"rule": "gloria"}}},
             "no place",
         ),

@@ -7,7 +7,7 @@ import pytest
 import soundfile
 
 from espnet_geo.recipe.config import load_config
-from espnet_geo.training.task import check_options
+from espnet_geo.training.task import parse_options
 from tests.helpers import ROOT, TINY, geo, read_corpus, write_audio, write_tables
 
 
@@ -34,7 +34,7 @@ def test_a_shipped_configuration_loads_by_name(path):
     config = load_config(path.stem)
     assert config == load_config(str(path))
     for stage in (config.backbone_training, config.finetuning, config.adapter_training):
-        check_options(config.trainer_options(stage))
+        parse_options(config.trainer_options(stage))
 
 
 def test_the_gtrp_script_joins_each_places_words(tmp_path):

@@ -13,7 +13,7 @@ from espnet_geo.nn.heads.base import HeadSettings
 from espnet_geo.nn.heads.regression import CoordinateHead
 from espnet_geo.training.encoder_cache import EncoderCache
 from espnet_geo.training.head import Stretches, train_head
-from espnet_geo.training.head_schedule import HeadSchedule
+from espnet_geo.training.schedule import HeadSchedule
 from tests.helpers import FLANDERS
 
 SCHEDULE = HeadSchedule(max_epoch=12, batch_size=8, lr=0.02, warmup_steps=10)
@@ -29,7 +29,7 @@ def stretches(tmp_path):
     speakers = list(zip(starts, lengths.tolist(), FLANDERS.unscale(coords), strict=True))
     index = {"width": 2, "frames_per_second": 5, "speakers": speakers}
     (tmp_path / "cache.json").write_text(json.dumps(index))
-    return Stretches(EncoderCache(tmp_path / "cache.f16"), SCHEDULE, "cpu")
+    return Stretches(EncoderCache(tmp_path / "cache.json"), SCHEDULE, "cpu")
 
 
 def trained(stretches, checkpoint, schedule=SCHEDULE):
@@ -57,14 +57,14 @@ def test_the_head_learns_and_resumes_to_the_same_result(stretches, tmp_path):
 
 def test_the_cache_holds_the_stock_encoders_output(finished):
     model = load_backbone(finished / "exp/demo/finetuned").model
-    cache = EncoderCache(finished / "exp/demo/encoder_cache/dev.f16")
-    start, count, place = cache.speakers[-1]
+    cache = EncoderCache(finished / "exp/demo/encoder_cache/dev.json")
+    place = cache.speakers[-1].place
     said = [u for u in kaldi.read_directory(finished / "data/demo/dev") if u.place == place]
     expected = [
         model.encode(torch.tensor(samples)[None], torch.tensor([len(samples)]))[0][0]
         for _, samples in waveforms(said, 16000)
     ]
-    np.testing.assert_allclose(cache.frames[start : start + count], torch.cat(expected), atol=5e-3)
+    np.testing.assert_allclose(cache.frames_of(cache.speakers[-1]), torch.cat(expected), atol=5e-3)
 
 
 def test_the_default_schedule_is_espnets():

@@ -16,6 +16,7 @@ from espnet_geo.data.demo.dialects import HELD_OUT_REGIONS, TRAINED_REGIONS, dra
 from espnet_geo.data.demo.lexicon import LEXICON
 from espnet_geo.data.utterance import NO_REGION, Utterance
 from espnet_geo.errors import InputError
+from espnet_geo.files import replacing
 from espnet_geo.geo.places import Place
 
 VOICES = ("m1", "m3", "m4", "f2", "f3", "f4")
@@ -109,7 +110,9 @@ def speak(recording: Recording, folder: Path) -> list[Utterance]:
         start += seconds
     samples = np.concatenate(pieces)
     noise = NOISE_LEVEL * rng.standard_normal(len(samples), dtype=np.float32)
-    soundfile.write(path, samples + noise, SAMPLE_RATE)
+    soundfile.write(wav := io.BytesIO(), samples + noise, SAMPLE_RATE, format="WAV")
+    with replacing(path) as scratch:
+        scratch.write_bytes(wav.getvalue())
     return utterances
 
 

@@ -13,8 +13,8 @@ import numpy as np
 from espnet_geo.bundle import Bundle
 from espnet_geo.data.text import clean_text
 from espnet_geo.geo.area import Area
-from espnet_geo.geo.places import KM_PER_DEGREE, Place, squeeze_at
-from espnet_geo.interviews.interview import CAUTION, Interview, SpeakerPlace
+from espnet_geo.geo.places import CAUTION, KM_PER_DEGREE, Place, squeeze_at
+from espnet_geo.interviews.interview import Interview, SpeakerPlace
 from espnet_geo.reports.table import ResultTable
 
 DOUBTFUL = 0.5

@@ -1,7 +1,22 @@
-"""Settings of a head's training. Free of torch, so that reading a configuration is quick."""
+"""Schedules of training. Free of torch, so that reading a configuration is quick."""
 
+import logging
 import math
 from dataclasses import dataclass
+
+from espnet_geo.errors import InputError
+
+log = logging.getLogger(__name__)
+
+
+def check_schedule(batches: int, accum_grad: int, epochs: int, warmup_steps: float) -> None:
+    if batches < accum_grad:
+        raise InputError(
+            f"accum_grad is {accum_grad}, but an epoch has {batches} batches, "
+            "so nothing would be learnt; lower accum_grad or the batch size"
+        )
+    if warmup_steps > (updates := epochs * (batches // accum_grad)):
+        log.warning(f"The warm-up of {warmup_steps} updates is longer than the run's {updates}.")
 
 
 @dataclass

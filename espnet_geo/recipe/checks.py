@@ -1,0 +1,103 @@
+"""What would otherwise show only after hours of work."""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+import torch
+from espnet2.samplers.build_batch_sampler import build_batch_sampler
+
+from espnet_geo.backbones.base import Backbone
+from espnet_geo.bundle import Bundle
+from espnet_geo.data import kaldi
+from espnet_geo.data.utterance import Utterance
+from espnet_geo.decoding.recognizer import Recognizer
+from espnet_geo.errors import InputError, first_line
+from espnet_geo.files import require_space
+from espnet_geo.nn.device import device_for
+from espnet_geo.nn.weights import count_parameters
+from espnet_geo.recipe.config import Candidate, Section
+from espnet_geo.recipe.experiment import Experiment
+from espnet_geo.recipe.feature_steps import first_backbone
+from espnet_geo.recipe.head_steps import early_block
+from espnet_geo.recipe.training_steps import untrained_adapters
+from espnet_geo.training import task
+from espnet_geo.training.schedule import check_schedule
+
+# Of the weights: two checkpoints with Adam's moments, two epochs, and the result.
+TRAINING_COPIES = 9
+
+
+def check_device(run: Experiment) -> None:
+    device_for(run.ngpu)
+
+
+def _check_space(
+    run: Experiment, stages: list[int], backbone: Backbone, sets: dict[str, list[Utterance]]
+) -> None:
+    frames = {
+        name: sum(u.seconds for u in said) * backbone.features_per_second
+        for name, said in sets.items()
+    }
+    sample = next(backbone.inputs(sets["train"]))[1]
+    features = backbone.features(sample)
+    bins, weights = (
+        80 if features is None else features.size(1),
+        4 * count_parameters(backbone.model),
+    )
+    cache = 2 * backbone.width * (frames["train"] + frames["dev"]) / 4
+    tunes = run.config.trainer_options(run.config.finetuning).get("max_epoch") != 0
+    needs = [
+        (3, run.features, 4 * bins * sum(frames.values())),
+        (4, run.exp / "backbone", weights * (1 if run.backbone else TRAINING_COPIES)),
+        (5, run.exp / "finetuned", weights * (TRAINING_COPIES if tunes else 1)),
+        *((8, run.encoder_cache(head), cache) for head in ("crh", "early")),
+        (11, run.exp / "model", weights),
+    ]
+    more = (
+        size - sum(path.lstat().st_size for path in folder.rglob("*"))
+        for stage, folder, size in needs
+        if stage in stages
+    )
+    require_space(run.exp, sum(max(0, size) for size in more), "the stages to come")
+
+
+def _count_batches(args: argparse.Namespace, frames: dict[str, int]) -> int:
+    with tempfile.TemporaryDirectory() as folder:
+        kaldi.write_table(shapes := Path(folder, "shapes"), frames)
+        sizes = (args.batch_size, args.batch_bins, [str(shapes)])
+        return len(build_batch_sampler(args.batch_type, *sizes, fold_lengths=args.fold_length))
+
+
+def _check_options(options: Section, frames: dict[str, int]) -> None:
+    if (args := task.parse_options(options)).max_epoch == 0:
+        return
+    try:
+        [optimizer] = task.GeoTask.build_optimizers(args, torch.nn.Linear(1, 1))
+        scheduler = args.scheduler and task.SCHEDULERS[args.scheduler](
+            optimizer, **args.scheduler_conf
+        )
+        batches = args.num_iters_per_epoch or _count_batches(args, frames)
+    except (TypeError, ValueError, LookupError) as error:
+        raise InputError(f"a training option does not fit: {first_line(error)}") from error
+    check_schedule(batches, args.accum_grad, args.max_epoch, getattr(scheduler, "warmup_steps", 0))
+
+
+def check_training(run: Experiment, stages: list[int]) -> None:
+    config, backbone = run.config, first_backbone(run)
+    sets = {name: kaldi.read_directory(run.data / name) for name in run.training_sets}
+    _check_space(run, stages, backbone, sets)
+    Recognizer(Bundle(backbone), **config.search_for(backbone.has_ctc and backbone.has_decoder))
+    early_block(config, backbone)
+    trainings = [("train", config.trainer_options(config.finetuning))]
+    if not run.backbone:
+        trainings.append(("standard_train", config.trainer_options(config.backbone_training)))
+    composed = [config.composition.adapter] * bool(config.composition.composed_per_recorded)
+    for candidate in (Candidate(), *config.compare_adapters, *composed):
+        trainings.append(("train", options := config.adapter_options(candidate)))
+        needs_place = untrained_adapters(run, backbone, options).needs_place
+        if needs_place and candidate is config.composition.adapter:
+            raise InputError("composed speech has no place; use an adapter that needs none")
+    for name, options in trainings:
+        rate = backbone.features_per_second
+        _check_options(options, {u.id: max(1, round(u.seconds * rate)) for u in sets[name]})

@@ -1,0 +1,151 @@
+"""Jobs on a Slurm cluster, through submitit."""
+
+import hashlib
+import logging
+import os
+import re
+import shlex
+import shutil
+import signal
+import subprocess
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from espnet_geo.errors import InputError, reason_in
+
+MOST_REQUEUES = 50
+USUAL_CORES = 4
+# Written into each job's script, for pipes in wav.scp, espeak-ng and an uninstalled checkout.
+_PASSED_ON = ("PATH", "LD_LIBRARY_PATH", "PYTHONPATH")
+_SET_BY_FLAGS = ("nodes", "ntasks", "ntasks-per-node", "array", "job-name", "output", "error")
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class _Task:
+    work: Callable[[], None]
+
+    def __call__(self) -> None:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)  # submitit would outlast scancel
+        logging.getLogger("espnet_geo").addHandler(logging.StreamHandler())
+        logging.getLogger("espnet_geo").setLevel(logging.INFO)
+        self.work()
+
+    def checkpoint(self) -> Any:
+        """At its time limit a job is queued again, and resumes as after any kill."""
+        from submitit.helpers import DelayedSubmission
+
+        return DelayedSubmission(self)
+
+
+def _job_name(exp: Path) -> str:
+    return f"geo-{exp.name}-{hashlib.sha256(os.fsencode(exp)).hexdigest()[:8]}"
+
+
+def _queued(exp: Path) -> list[str] | None:
+    """None if Slurm does not answer. submitit would ask sacct, which needs accounting."""
+    command = ["squeue", "--noheader", "--format=%i", f"--name={_job_name(exp)}"]
+    answer = subprocess.run(command, capture_output=True, text=True)
+    return None if answer.returncode else answer.stdout.split()
+
+
+def refuse_earlier_jobs(exp: Path) -> None:
+    """They outlive a run that was killed outright, and still write into its folder."""
+    if (exp / "log/slurm").exists() and shutil.which("squeue") and _queued(exp):
+        raise InputError(
+            f"{exp}: jobs of an earlier run are at work here; "
+            f"wait, or run: scancel --name={_job_name(exp)}"
+        )
+
+
+@dataclass(frozen=True)
+class Slurm:
+    settings: Mapping[str, str]  # sbatch's long options; `gpu.` or `cpu.` limits one to such jobs
+
+    @classmethod
+    def parse(cls, pairs: Sequence[str]) -> Self:
+        settings = {}
+        for pair in pairs:
+            if not (parts := re.fullmatch(r"((?:[cg]pu\.)?[a-z][a-z_-]*)(?:=(.+))?", pair)):
+                raise InputError(f"--slurm takes sbatch's options as KEY=VALUE, not {pair!r}")
+            settings[key := parts[1].replace("_", "-")] = parts[2] or ""
+            if key.rpartition(".")[2] in _SET_BY_FLAGS:
+                raise InputError(f"--slurm {key} is set by the run; use --nj, --ngpu, --num_nodes")
+        if "time" not in settings:
+            raise InputError("--slurm needs a time limit, such as time=2-00:00:00")
+        return cls(settings)
+
+    def _options(self, nodes: int, gpus: int) -> dict[str, str]:
+        cores = min(USUAL_CORES, os.cpu_count() or 1)
+        options = {"nodes": nodes, "ntasks-per-node": max(1, gpus), "cpus-per-task": cores}
+        options |= {"gpus-per-node": gpus} if gpus else {}
+        own = "gpu." if gpus else "cpu."
+        return (
+            {key: str(value) for key, value in options.items()}
+            | {key: value for key, value in self.settings.items() if "." not in key}
+            | {key[4:]: value for key, value in self.settings.items() if key.startswith(own)}
+        )
+
+    def check(self, nodes: int, gpus: int) -> None:
+        """Ask whether such a job could ever run."""
+        if absent := [tool for tool in ("sbatch", "srun", "squeue") if not shutil.which(tool)]:
+            raise InputError(f"--slurm needs {absent[0]}; start the run on the cluster")
+        flags = [f"--{k}={v}" if v else f"--{k}" for k, v in self._options(nodes, gpus).items()]
+        command = ["sbatch", "--test-only", *flags, "--wrap=true"]
+        if (answer := subprocess.run(command, capture_output=True, text=True)).returncode:
+            raise InputError(f"Slurm refuses {' '.join(flags)}: {' '.join(answer.stderr.split())}")
+
+    def run(
+        self, exp: Path, works: Sequence[Callable[[], None]], nodes: int = 1, gpus: int = 0
+    ) -> None:
+        """Submit each as a job, with a process for each GPU of each node, and wait for all."""
+        import submitit  # slow to import
+
+        passed = (f"{name}={os.environ[name]}" for name in _PASSED_ON if name in os.environ)
+        executor = submitit.SlurmExecutor(exp / "log/slurm", MOST_REQUEUES)
+        executor.update_parameters(
+            job_name=_job_name(exp),
+            nodes=nodes,
+            ntasks_per_node=max(1, gpus),
+            wckey=None,
+            stderr_to_stdout=True,
+            additional_parameters={k: v or True for k, v in self._options(nodes, gpus).items()},
+            setup=[
+                shlex.join(["cd", os.getcwd()]),
+                shlex.join(["export", "PYTHONUTF8=1", *passed]),
+                "export {OMP_NUM_THREADS,SRUN_CPUS_PER_TASK}=$SLURM_CPUS_PER_TASK",
+            ],
+            srun_args=["--export=ALL", "--kill-on-bad-exit=1"],
+        )
+        try:
+            with submitit.helpers.clean_env():
+                jobs = executor.submit_array([_Task(work) for work in works])
+            log.info(f"  waiting for Slurm job {jobs[0].job_id}; see {jobs[0].paths.stdout}")
+            started = time.monotonic()
+            while _queued(exp) != []:
+                time.sleep(min(30, max(0.5, (time.monotonic() - started) / 20)))
+        except submitit.core.utils.FailedJobError as error:
+            raise InputError(f"Slurm refuses the job: {' '.join(str(error).split())}") from error
+        except BaseException:
+            subprocess.run(["scancel", f"--name={_job_name(exp)}"])
+            raise
+        for job in jobs:
+            _refuse_failed(job)
+
+
+def _refuse_failed(job: Any) -> None:
+    tasks = [job.task(n) for n in range(job.num_tasks)] if job.num_tasks > 1 else [job]
+    present = set(job.paths.folder.iterdir())  # a listing refreshes NFS's cache
+    ended = [task for task in tasks if task.paths.result_pickle in present]
+    for task in ended:
+        if error := task.exception():
+            raise InputError(f"{reason_in(str(error))}; see {task.paths.stdout}")
+    if len(ended) < len(tasks):
+        raise InputError(
+            f"Slurm job {job.job_id} was cancelled or killed; "
+            f"run again to resume, or see {tasks[0].paths.stdout}"
+        )
