@@ -1,184 +1,195 @@
 """Time two-pass decoding beside stock ESPnet's single pass, at the paper's size.
 
-Weights are random, so both sides are held to a fixed output length. Run it on an idle machine:
-
-    .venv/bin/python benchmarks/decode_speed.py
+Weights are random, so both sides are held to a fixed output length. Run it on an idle machine.
 """
 
 import argparse
 import logging
-import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import cycle, islice, product
 from pathlib import Path
-from statistics import median
-from typing import Any
+from statistics import fmean, median
+from typing import Any, NamedTuple
 
 import numpy as np
 import soundfile
 import torch
 from espnet2.bin.asr_inference import Speech2Text
+from torch.utils.flop_counter import FlopCounterMode
 
 import espnet_geo
-from espnet_geo.backbones.espnet import EspnetBackbone
-from espnet_geo.bundle import Bundle
+from benchmarks.measure import run_python, seconds_taken
+from benchmarks.paper_size import random_bundle
 from espnet_geo.data.audio import SAMPLE_RATE
 from espnet_geo.data.kaldi import write_table
-from espnet_geo.decoding.recognizer import Transcript
-from espnet_geo.geo.bounds import Bounds
-from espnet_geo.nn.adapters import Adapters, AdapterSettings
-from espnet_geo.nn.heads.base import HeadSettings
-from espnet_geo.nn.heads.regression import CoordinateHead
-from espnet_geo.nn.weights import count_parameters
-from espnet_geo.recipe.config import load_config
+from espnet_geo.nn.products import HAS_BFLOAT16, linear
 from espnet_geo.reports.table import Cell, ResultTable
 
 TOKENS_PER_SECOND = 4
+LENGTHS = {"2 s": [2], "10 s": [10], "30 s": [30], "mixed": [5, 2, 17, 3, 9, 1, 12, 4]}
+MANY = {"2 s": 200, "10 s": 24, "30 s": 6, "mixed": 32}  # each fills several batches
+REDUCED = "bfloat16" if HAS_BFLOAT16 else "int8"
+STOCK_BATCH_SECONDS = 20
 
 
-def stock_shaped(cascaded: dict[str, Any]) -> dict[str, Any]:
-    """Stock ESPnet cannot load the paper's model, so it is timed on that one's Conformer."""
+def noise(lengths: Sequence[int]) -> list[np.ndarray]:
+    rng = np.random.default_rng(0)
+    return [0.1 * rng.standard_normal(seconds * SAMPLE_RATE, np.float32) for seconds in lengths]
+
+
+def search_for(lengths: Sequence[int], beam: int) -> dict[str, Any]:
+    tokens = round(TOKENS_PER_SECOND * fmean(lengths))
     return {
-        "frontend_conf": {"n_mels": 80, "win_length": 400, "hop_length": 160},
-        "encoder": "conformer",
-        "encoder_conf": cascaded["encoder_conf"] | {"interctc_layer_idx": []},
-        "decoder": "transformer",
-        "decoder_conf": cascaded["decoder_conf"],
+        "beam_size": beam,
+        "ctc_weight": 0.3,
+        "maxlenratio": -1.0 * tokens,
+        "minlenratio": 1.0 - tokens,
     }
-
-
-def write_models(folder: Path) -> Bundle:
-    """A bundle in `ours`, and its backbone alone in `stock`."""
-    config = load_config("paper")
-    words = [f"w{number}" for number in range(config.tokens.size - 3)]
-    tokens = {"token_type": "word", "token_list": ["<blank>", "<unk>", *words, "<sos/eos>"]}
-    backbone = EspnetBackbone(stock_shaped(config.model) | tokens)
-    settings = AdapterSettings("gloria", config.adapters.rank, backbone.default_targets)
-    adapters, head = (
-        Adapters(backbone.model, settings),
-        CoordinateHead(backbone.width, HeadSettings()),
-    )
-    counts = [count_parameters(part) / 1e6 for part in (backbone.model, adapters, head)]
-    print("Parameters: backbone {:.1f}M, adapters {:.1f}M, head {:.2f}M".format(*counts))
-    bundle = Bundle(backbone, adapters, {"crh": head}, Bounds(51.0, 4.0, 0.4, 1.6))
-    bundle.save(folder / "ours")
-    bundle.export(folder / "stock", place=None)
-    return bundle
 
 
 def stock_model(folder: Path, **search: Any) -> Speech2Text:
     return Speech2Text(folder / "config.yaml", folder / "model.pth", **search)
 
 
-def seconds_taken(job: Callable[[], object]) -> float:
-    started = time.perf_counter()
-    job()
-    return time.perf_counter() - started
+def operations(folder: Path, lengths: Sequence[int], beam: int) -> float:
+    """Of the products in two passes over an utterance."""
+    recognizer = espnet_geo.load(folder / "ours", **search_for(lengths, beam))
+    plain = torch.ops.mkldnn._linear_pointwise
+
+    def of_product(x: torch.Size, *others: Any, out_shape: torch.Size, **_: Any) -> int:
+        return 2 * x.numel() * out_shape[-1]
+
+    with FlopCounterMode(display=False, custom_mapping={plain: of_product}) as counter:
+        recognizer.transcribe_all(noise(lengths), SAMPLE_RATE)
+    return float(counter.get_total_flops()) / len(lengths)
 
 
-def compare(
-    label: str, stock: Callable[[], object], ours: Callable[[], object], count: int, repeats: int
-) -> list[Cell]:
-    """The two sides take turns, so that a drift in the machine's speed hits both."""
-    times = [(seconds_taken(stock) / count, seconds_taken(ours) / count) for _ in range(repeats)]
-    theirs, mine = map(median, zip(*times, strict=True))
-    return [label, f"{theirs:.2f}", f"{mine:.2f}", theirs / mine]
+@torch.inference_mode()
+def peak_rate(dtype: torch.dtype) -> float:
+    """Operations a second, in the quicker of torch's product and oneDNN's."""
+    x, weight = torch.randn(2, 2048, 1024, dtype=dtype)
+    products = [partial(way, x, weight) for way in (linear, torch.nn.functional.linear)]
+    return 2.0 * int(x.numel()) * len(weight) / min(map(seconds_taken, products * 30))
 
 
-def command_line(module: str, folder: Path, weights: Path, flags: list[str]) -> None:
-    paths = ["--asr_train_config", weights.with_name("config.yaml"), "--asr_model_file", weights]
-    data = ["--data_path_and_name_and_type", f"{folder}/wav.scp,speech,sound"]
-    command = [sys.executable, "-m", module, *paths, *data, "--output_dir", folder / "out", *flags]
-    subprocess.run(list(map(str, command)), check=True, capture_output=True)
-
-
-def agrees(
-    bundle: Bundle, folder: Path, wave: np.ndarray, ours: Transcript, search: dict[str, Any]
-) -> bool:
-    """Whether stock ESPnet, with the adapters folded in at the predicted place, finds the same."""
-    bundle.export(folder / "folded", ours.place)
-    _, _, ids, _ = stock_model(folder / "folded", ctc_window_margin=0, **search)(wave)[0]
-    return bool(ids == ours.hypotheses[0].token_ids)
-
-
-def run(args: argparse.Namespace, folder: Path) -> None:
-    torch.manual_seed(0)
-    bundle = write_models(folder)
-    shape = (args.utterances, round(args.seconds * SAMPLE_RATE))
-    waves = list(np.random.default_rng(0).normal(scale=0.1, size=shape).astype(np.float32))
-    length = round(TOKENS_PER_SECOND * args.seconds)
-    search = {
-        "beam_size": args.beam_size,
-        "ctc_weight": 0.3,
-        "maxlenratio": -1.0 * length,
-        "minlenratio": 1.0 - length,
+def headline(folder: Path, rounds: int) -> None:
+    """Warm, in one process. The sides take turns, so that a drift in speed hits them all."""
+    search, waves = search_for([10], 20), noise([10] * 16)
+    ways: dict[str, tuple[Callable[[], object], int]] = {
+        "Stock": (partial(stock_model(folder / "stock", **search), waves[0]), 1),
+        "Stock, int8": (
+            partial(stock_model(folder / "stock", quantize_asr_model=True, **search), waves[0]),
+            1,
+        ),
     }
-    stock, ours = (
-        stock_model(folder / "stock", **search),
-        espnet_geo.load(folder / "ours", **search),
-    )
-
-    stock(waves[0])  # the first call of each side is not timed
-    same = agrees(bundle, folder, waves[0], ours.transcribe(waves[0], SAMPLE_RATE), search)
-    rows = [
-        compare(
-            "Python, 1 utterance",
-            lambda: stock(waves[0]),
-            lambda: ours.transcribe(waves[0], SAMPLE_RATE),
-            1,
-            3,
-        ),
-        compare(
-            f"Python, {len(waves)} utterances",
-            lambda: [stock(wave) for wave in waves],
-            lambda: ours.transcribe_all(waves, SAMPLE_RATE),
-            len(waves),
-            1,
-        ),
+    for precision in ("float32", "bfloat16", "int8") if HAS_BFLOAT16 else ("float32", "int8"):
+        ours = espnet_geo.load(folder / "ours", dtype=precision, **search)
+        for count in (1, len(waves)):
+            job = partial(ours.transcribe_all, waves[:count], SAMPLE_RATE)
+            ways[f"Ours, {precision}, {count} at once"] = job, count
+    times = [
+        [seconds_taken(job) / count for job, count in ways.values()] for _ in range(1 + rounds)
     ]
-    if args.command_line:
-        files = {f"u{number}": folder / f"{number}.wav" for number in range(len(waves))}
-        for path, wave in zip(files.values(), waves, strict=True):
-            soundfile.write(path, wave, SAMPLE_RATE)
-        write_table(folder / "wav.scp", files)
-        flags = [f"--{name}={value}" for name, value in search.items()]
-        rows.append(
-            compare(
-                f"Command, {len(waves)} utterances, start-up included",
-                lambda: command_line(
-                    "espnet2.bin.asr_inference", folder, folder / "stock/model.pth", flags
-                ),
-                lambda: command_line(
-                    "espnet_geo.bin.asr_inference",
-                    folder,
-                    folder / "ours/model.safetensors",
-                    [*flags, "--two_pass"],
-                ),
-                len(waves),
-                1,
-            )
-        )
-    print(
-        f"{args.seconds:g} s, {length} tokens, beam {args.beam_size}, "
-        f"{torch.get_num_threads()} threads, float32"
+    stock, quantised, *_ = medians = [median(column) for column in zip(*times[1:], strict=True)]
+    rows: list[list[Cell]] = [
+        [name, f"{seconds:.2f}", stock / seconds, quantised / seconds]
+        for name, seconds in zip(ways, medians, strict=True)
+    ]
+    print(ResultTable(["10 s, beam 20", "Seconds", "x stock", "x stock int8"], rows).markdown())
+
+    ours, same = espnet_geo.load(folder / "ours", **search), 0
+    for wave, result in zip(waves, ours.transcribe_all(waves[:2], SAMPLE_RATE), strict=False):
+        ours.bundle.export(folder / "folded", result.place)
+        ids = stock_model(folder / "folded", ctc_window_margin=0, **search)(wave)[0][2]
+        same += ids == result.hypotheses[0].token_ids
+    print(f"In float32, {same} of 2 hypotheses equal stock ESPnet's with the adapters folded in.\n")
+
+
+class Timing(NamedTuple):
+    python: float  # for each utterance
+    start_up: float
+    peak_gb: float
+
+    def command(self, utterances: int) -> float:
+        return self.start_up + utterances * self.python
+
+
+def run_command(
+    folder: Path, lengths: Sequence[int], search: dict[str, Any], *flags: object
+) -> Timing:
+    files = {f"u{number:04d}": folder / f"{number}.wav" for number in range(len(lengths))}
+    for path, wave in zip(files.values(), noise(lengths), strict=True):
+        soundfile.write(path, wave, SAMPLE_RATE)
+    write_table(folder / "wav.scp", files)
+    data = ["--data_path_and_name_and_type", f"{folder}/wav.scp,speech,sound"]
+    options = [f"--{name}={value}" for name, value in search.items()]
+    cost = run_python(
+        "-m", "benchmarks.timed_decode", *flags, *data, *options, "--output_dir", folder / "out"
     )
-    header = ["Seconds an utterance", "Stock, one pass", "Ours, two passes", "Ratio"]
-    print(ResultTable(header, rows).markdown())
-    print(f"Same hypothesis as stock ESPnet with the adapters folded in: {'yes' if same else 'NO'}")
+    decoding = float(cost.printed.split()[-1])
+    return Timing(decoding / len(lengths), cost.seconds - decoding, cost.peak_gb)
+
+
+def cell(folder: Path, name: str, beam: int, count: int) -> list[list[Cell]]:
+    """Each in a new process. Stock's time for many is scaled up from its better batch size."""
+    lengths = LENGTHS[name]
+    search = search_for(lengths, beam)
+
+    def stock(lengths: Sequence[int], *flags: object) -> Timing:
+        model = [
+            "--asr_train_config",
+            folder / "stock/config.yaml",
+            "--asr_model_file",
+            folder / "stock/model.pth",
+        ]
+        return run_command(folder, lengths, search, "espnet2.bin.asr_inference", *model, *flags)
+
+    def ours(lengths: Sequence[int], precision: str) -> Timing:
+        flags = ["--model", folder / "ours", "--two_pass", "--dtype", precision]
+        return run_command(folder, lengths, search, "espnet_geo.bin.asr_inference", *flags)
+
+    many = list(islice(cycle(lengths), count))
+    size = max(2, round(STOCK_BATCH_SECONDS / fmean(lengths)))
+    alone = stock(lengths)
+    best = min(alone, stock(sorted(many[: max(size, len(lengths))]), "--batch_size", size))
+    floor, rows = operations(folder, lengths, beam) / peak_rate(torch.float32), []
+    for own, theirs in [(lengths, alone)] * (len(lengths) == 1) + [(many, best)]:
+        exact, reduced = ours(own, "float32"), ours(own, REDUCED)
+        row: list[Cell] = [name, beam, len(own), f"{theirs.python:.2f}", f"{exact.python:.2f}"]
+        row += [theirs.python / timing.python for timing in (exact, reduced)]
+        row += [theirs.command(len(own)) / timing.command(len(own)) for timing in (exact, reduced)]
+        peaks = " / ".join(f"{timing.peak_gb:.2f}" for timing in (theirs, exact, reduced))
+        rows.append([*row, peaks, f"{floor / exact.python:.0%}"])
+    return rows
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=10)
-    parser.add_argument("--beam_size", type=int, default=20)
-    parser.add_argument("--utterances", type=int, default=8)
-    parser.add_argument("--command_line", action="store_true", help="also time both commands")
+    parser.add_argument("--lengths", nargs="*", choices=LENGTHS, default=list(LENGTHS))
+    parser.add_argument("--beams", nargs="+", type=int, default=[1, 10, 20])
+    parser.add_argument("--many", type=int, help="utterances in every large cell")
+    parser.add_argument("--rounds", type=int, default=3, help="of the first table")
     args = parser.parse_args()
     logging.disable(logging.WARNING)  # stock ESPnet warns of each fixed-length output
-    with tempfile.TemporaryDirectory() as folder:
-        run(args, Path(folder))
+    with tempfile.TemporaryDirectory() as name:
+        random_bundle().save((folder := Path(name)) / "ours")
+        espnet_geo.load(folder / "ours").bundle.export(folder / "stock", place=None)
+        rate = peak_rate(torch.float32) / 1e9
+        print(f"{torch.get_num_threads()} threads reach {rate:.0f} GFLOP/s in float32")
+        if args.rounds:
+            headline(folder, args.rounds)
+        rows = []
+        for length, beam in product(args.lengths, args.beams):
+            rows += (own := cell(folder, length, beam, args.many or MANY[length]))
+            print(*own, sep="\n", file=sys.stderr, flush=True)
+    ratios = [
+        f"{way}, {precision}" for way in ("Python", "Command") for precision in ("float32", REDUCED)
+    ]
+    header = ["Audio", "Beam", "Utterances", "Stock s", "Ours s", *ratios, "Peak GB", "Of floor"]
+    print(ResultTable(header, rows).markdown())
 
 
 if __name__ == "__main__":

@@ -16,7 +16,6 @@ from espnet_geo.files import read_json, write_json, write_text
 from espnet_geo.geo.bounds import Bounds
 from espnet_geo.geo.places import CAUTION, Place, parse_place
 from espnet_geo.nn.adapters import Adapters, AdapterSettings
-from espnet_geo.nn.device import dtype_named
 from espnet_geo.nn.heads.base import Head, HeadSettings
 from espnet_geo.nn.heads.distribution import DistributionHead
 from espnet_geo.nn.heads.regression import CoordinateHead
@@ -209,14 +208,14 @@ class Bundle:
 
     def to(self, device: str, dtype: str = "float32") -> Self:
         """Gates and the heads stay in float32."""
-        self.backbone.to(device, dtype_named(dtype))
+        narrowed = self.backbone.to(device, dtype).dtype
         for head in self.heads.values():
             head.to(device)
         if self.adapters:
-            self.adapters.to(device).front_end.to(dtype_named(dtype))
+            self.adapters.to(device).front_end.to(narrowed)
             for _, factors in self.adapters.factors():
                 for weight in (factors.down, factors.up):
-                    weight.data = weight.data.to(dtype_named(dtype))
+                    weight.data = weight.data.to(narrowed)
         return self
 
     @property

@@ -17,6 +17,8 @@ from espnet_geo.data.audio import MAX_SECONDS
 from espnet_geo.data.speech import model_inputs
 from espnet_geo.data.utterance import Utterance
 from espnet_geo.errors import InputError, Problems
+from espnet_geo.nn.device import dtype_for
+from espnet_geo.nn.products import make_ready
 from espnet_geo.nn.weights import State, fingerprint
 
 # Past about this many frames a call, activations fall out of a processor's cache.
@@ -65,6 +67,9 @@ class Backbone(ABC):
     precision = "float32"
     takes_features = False
     max_seconds: float = MAX_SECONDS
+    _stride: int  # feature frames for each of the encoder
+    _memories: int  # cross-attentions in the decoder
+    batch_bytes = 200_000_000  # on a processor, larger batches are no faster
     padded_features = 0  # what every utterance is padded to
 
     @abstractmethod
@@ -144,6 +149,13 @@ class Backbone(ABC):
             self._refuse_too_long(read[0].where, len(read[1]) / (self.sample_rate or math.inf))
         return read
 
+    def search_bytes(self, features: int, beam: int) -> int:
+        """About what the search holds for an utterance with that many feature frames."""
+        frames = max(features, self.padded_features) // self._stride + 1
+        keys_values = 2 * self._memories * self.width * self.dtype.itemsize * (frames + 8 * beam)
+        ctc = frames * 8 * (self.vocabulary.size + beam * (2 * beam + 10)) if self.has_ctc else 0
+        return keys_values + ctc + 12 * beam * self.vocabulary.size + 8 * frames * self.width
+
     def encoder_batches(self, frames: Sequence[Tensor]) -> Iterator[slice]:
         """Runs of utterances, given longest first, to encode together."""
         start = 0
@@ -172,10 +184,15 @@ class Backbone(ABC):
     def device(self) -> torch.device:
         return torch.device(next(self.model.encoder.parameters()).device)
 
-    def to(self, device: str, dtype: torch.dtype = torch.float32) -> Self:
-        """Features stay in float32."""
+    @property
+    def dtype(self) -> torch.dtype:
+        weight: Tensor = next(self.model.encoder.parameters())
+        return weight.dtype
+
+    def to(self, device: str, precision: str = "float32") -> Self:
+        """For inference. Features stay in float32."""
+        dtype, self.precision = dtype_for(precision, device), precision
         for name, part in self.model.to(device).named_children():
             if name not in ("frontend", "normalize"):
-                part.to(dtype)
-        self.precision = str(dtype)
+                make_ready(part.to(dtype), precision == "int8", has_few_rows="decoder" in name)
         return self

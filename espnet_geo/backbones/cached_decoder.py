@@ -10,9 +10,10 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import pad, scaled_dot_product_attention
+from torch.nn.functional import pad
 
 from espnet_geo.nn.low_rank import keep_rows
+from espnet_geo.nn.products import rows_at
 
 # The cache is cleared of abandoned branches once in this many steps.
 SPARE_STEPS = 6
@@ -35,11 +36,13 @@ class Attention(NamedTuple):
 
     def keys_values(self, x: Tensor) -> Tensor:
         keys = self.key_norm(self._split(self.key(x)))
-        return torch.stack([keys, self._split(self.value(x))], dim=1)
+        return torch.stack([keys, self._split(self.value(x))])
 
     def attend(self, x: Tensor, keys_values: Tensor, mask: Tensor) -> Tensor:
         queries = self.query_norm(self._split(self.query(x)))
-        mixed = scaled_dot_product_attention(queries, keys_values[:, 0], keys_values[:, 1], mask)
+        # For a beam's few queries, torch's fused attention is no faster, and in bfloat16 slower.
+        scores = (queries * queries.size(3) ** -0.5) @ keys_values[0].mT
+        mixed = scores.add_(mask).softmax(dim=3) @ keys_values[1]
         return self.output(mixed.transpose(1, 2).flatten(2))
 
 
@@ -65,16 +68,16 @@ class CachedDecoder:
         """
         self._decoder, self._blocks, self._embed, self._output = decoder, blocks, embed, output
         self._position = 0
-        # By block, (utterances, 2, heads, frames or nodes, width / heads).
+        # By block, (2, utterances, heads, frames or nodes, width / heads).
         self._memories = [
             [cross.keys_values(m) for cross, m in zip(block.attentions[1:], memories, strict=True)]
             for block in blocks
         ]
         self._past = [own[0][:, :, :, :0] for own in self._memories]
         frames = torch.arange(memories[0].size(1), device=lengths.device)
-        self._heard = (frames < lengths[:, None])[:, None, None]
+        self._heard = self._as_bias((frames < lengths[:, None])[:, None])
         # (utterances, hypotheses, nodes)
-        self._ancestors = self._heard.new_zeros(len(lengths), 1, 0)
+        self._ancestors = lengths.new_zeros(len(lengths), 1, 0, dtype=torch.bool)
 
     def step(self, tokens: Tensor) -> Tensor:
         """The last tokens to log probabilities, (utterances, hypotheses, vocabulary)."""
@@ -92,11 +95,12 @@ class CachedDecoder:
 
         x = self._embed(tokens, self._position)
         self._position += 1
+        ancestors = self._as_bias(self._ancestors)
         for block, memories, past in zip(self._blocks, self._memories, self._past, strict=True):
             (first_norm, *norms, last_norm), (to_past, *crosses) = block.norms, block.attentions
             past, normed = past[:, :, :, : start + width], first_norm(x)
             past[:, :, :, start:] = to_past.keys_values(normed)
-            x = x + to_past.attend(normed, past, self._ancestors[:, None])
+            x = x + to_past.attend(normed, past, ancestors)
             for norm, cross, memory in zip(norms, crosses, memories, strict=True):
                 x = x + cross.attend(norm(x), memory, self._heard)
             x = x + block.feed_forward(last_norm(x))
@@ -104,11 +108,12 @@ class CachedDecoder:
 
     def follow(self, parents: Tensor) -> None:
         """Let each new hypothesis continue the one at `parents`, (utterances, hypotheses)."""
-        self._ancestors = self._ancestors.take_along_dim(parents[..., None], dim=1)
+        self._ancestors = rows_at(self._ancestors, parents)
 
     def keep(self, rows: Tensor) -> None:
-        self._memories = [[memory[rows] for memory in own] for own in self._memories]
-        self._past = [past[rows] for past in self._past]
+        for cached in (*self._memories, self._past):
+            for index, keys_values in enumerate(cached):  # one at a time, to hold no second copy
+                cached[index] = keys_values.index_select(1, rows)
         self._heard, self._ancestors = self._heard[rows], self._ancestors[rows]
         keep_rows(self._decoder, rows)
 
@@ -116,7 +121,12 @@ class CachedDecoder:
         needed = self._ancestors.any(dim=1)
         nodes = (~needed).argsort(dim=1, stable=True)[:, : int(needed.sum(dim=1).max())]
         self._ancestors = self._ancestors.take_along_dim(nodes[:, None], dim=2)
-        index = nodes[:, None, None, :, None]
+        each = nodes.repeat_interleave(self._past[0].size(2), dim=0).repeat(2, 1)
         self._past = [
-            pad(past.take_along_dim(index, dim=3), (0, 0, 0, spare)) for past in self._past
+            pad(rows_at(past.flatten(0, 2), each), (0, 0, 0, spare)).unflatten(0, past.shape[:3])
+            for past in self._past
         ]
+
+    def _as_bias(self, seen: Tensor) -> Tensor:
+        """(utterances, hypotheses, keys), as a term to add to every head's scores."""
+        return torch.where(seen, 0.0, -torch.inf).to(self._past[0].dtype)[:, None]

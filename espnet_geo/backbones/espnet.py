@@ -25,6 +25,7 @@ from espnet_geo.data.speech import FEATURES_PER_SECOND
 from espnet_geo.errors import InputError, first_line
 from espnet_geo.files import copy_file, replacing, write_text
 from espnet_geo.nn.low_rank import tell_lengths
+from espnet_geo.nn.products import linear
 from espnet_geo.nn.view import view
 from espnet_geo.nn.weights import State, write_weights
 
@@ -75,6 +76,8 @@ class EspnetBackbone(Backbone):
             raise InputError(f"{origin}: {first_line(error)}") from error
         model = self.model.float().eval().requires_grad_(False)
         self.width, self.blocks = int(model.encoder.output_size()), len(model.encoder.encoders)
+        self._stride = self._reach_and_stride[1]
+        self._memories = sum(name.endswith("src_attn") for name, _ in model.named_modules())
         self.takes_features = model.frontend is None
         if self.takes_features:
             # 83 is ESPnet's `fbank_pitch`, which Kaldi would have to compute.
@@ -146,8 +149,9 @@ class EspnetBackbone(Backbone):
         embed = (model or self.model).encoder.embed
         # (1, channels, frames, bins); the convolutions are fastest with the channels innermost.
         image = batch[:, None].to(embed.out.weight.dtype).to(memory_format=torch.channels_last)
-        frames: Tensor = embed.out(embed.conv(image)[0].transpose(0, 1).flatten(1))
-        return frames
+        return linear(
+            embed.conv(image)[0].transpose(0, 1).flatten(1), embed.out.weight, embed.out.bias
+        )
 
     @cached_property
     def _reach_and_stride(self) -> tuple[int, int]:
@@ -190,8 +194,8 @@ class EspnetBackbone(Backbone):
         return cached(model.decoder, [encoded], lengths)
 
     def ctc_logits(self, encoded: Tensor) -> Tensor:
-        logits: Tensor = self.model.ctc.ctc_lo(encoded)
-        return logits.float()
+        layer = self.model.ctc.ctc_lo
+        return linear(encoded, layer.weight, layer.bias).float()
 
     def loss(
         self, model: Any, features: Tensor, lengths: Tensor, text: Tensor, text_lengths: Tensor

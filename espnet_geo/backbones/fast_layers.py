@@ -3,6 +3,7 @@
 They are for inference, and go only into per-call views: ESPnet's own classes stay as they are.
 """
 
+from itertools import product
 from typing import Any
 
 import torch
@@ -14,17 +15,10 @@ from espnet2.legacy.nets.pytorch_backend.transformer.attention import (
 from torch import Tensor, nn
 from torch.nn import functional
 
-# With fewer rows than this, a processor multiplies faster with the weights on the left.
-FEW_ROWS = 200
+from espnet_geo.nn.products import QuickLinear, attend_head, linear, suits_onednn
 
-
-class _Linear(nn.Linear):
-    def forward(self, x: Tensor) -> Tensor:
-        rows = x.flatten(0, -2)
-        if len(rows) >= FEW_ROWS or self.bias is None or not x.is_cpu:
-            return super().forward(x)
-        y = torch.addmm(self.bias[:, None], self.weight, rows.t())
-        return y.t().contiguous().view(*x.shape[:-1], -1)
+# From here on, attention is quicker a head at a time.
+LONG_FRAMES = 200
 
 
 class _Swish(nn.Module):
@@ -37,7 +31,7 @@ class _Convolution(nn.Module):
 
     def forward(self: Any, x: Tensor, mask_pad: Tensor) -> Tensor:
         first, depthwise, last = self.pointwise_conv1, self.depthwise_conv, self.pointwise_conv2
-        x = functional.glu(functional.linear(x, first.weight[..., 0], first.bias)) * mask_pad.mT
+        x = functional.glu(linear(x, first.weight[..., 0], first.bias)) * mask_pad.mT
         # (utterances, channels, 1, frames)
         x = functional.conv2d(
             x[:, None].permute(0, 3, 1, 2),
@@ -48,7 +42,20 @@ class _Convolution(nn.Module):
         )
         frames = x.permute(0, 2, 3, 1)[:, 0]
         x = self.activation(self.norm(frames.flatten(0, 1))).view(frames.shape)
-        return functional.linear(x, last.weight[..., 0], last.bias)
+        return linear(x, last.weight[..., 0], last.bias)
+
+
+def _by_head(
+    q: Tensor, k: Tensor, v: Tensor, to_positions: Tensor, positions: Tensor, lengths: Tensor
+) -> Tensor:
+    count, heads, frames, size = q.shape
+    mixed = q.new_empty(count, frames, heads, size)
+    for (row, real), head in product(enumerate(lengths.tolist()), range(heads)):
+        scores = linear(to_positions[row, head].contiguous(), positions[head])
+        bias = scores.as_strided((frames, real), (2 * frames - 2, 1), frames - 1)
+        keys, values = k[row, head, :real], v[row, head, :real]
+        mixed[row, :, head] = attend_head(q[row, head], keys, values, bias)
+    return mixed.flatten(2)
 
 
 class _RelativeAttention(RelPositionMultiHeadedAttention):  # type: ignore[misc]
@@ -61,6 +68,10 @@ class _RelativeAttention(RelPositionMultiHeadedAttention):  # type: ignore[misc]
         count, _, frames, _ = q.shape
         positions = self.linear_pos(pos_emb).view(-1, self.h, self.d_k).permute(1, 2, 0)
         scaled = (q + self.pos_bias_v[:, None]) * self.d_k**-0.5
+        if frames >= LONG_FRAMES and suits_onednn(q):
+            q = (q + self.pos_bias_u[:, None]) * self.d_k**-0.5
+            by_head = _by_head(q, k, v, scaled, positions.mT.contiguous(), mask.sum(dim=2)[:, 0])
+            return self.linear_out(by_head)  # type: ignore[no-any-return]
         # (heads, utterances * frames, 2 * frames - 1); query i sees key j at frames - 1 - i + j.
         scores = scaled.transpose(0, 1).flatten(1, 2) @ positions
         head, row, _ = scores.stride()
@@ -74,7 +85,7 @@ class _RelativeAttention(RelPositionMultiHeadedAttention):  # type: ignore[misc]
 
 
 _FASTER: dict[type, type] = {
-    nn.Linear: _Linear,
+    nn.Linear: QuickLinear,
     Swish: _Swish,
     ConvolutionModule: _Convolution,
     RelPositionMultiHeadedAttention: _RelativeAttention,

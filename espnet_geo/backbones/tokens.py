@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import Any
 
 import sentencepiece
-from espnet2.text.build_tokenizer import build_tokenizer
+from espnet2.text.char_tokenizer import CharTokenizer
+from espnet2.text.sentencepiece_tokenizer import SentencepiecesTokenizer
 from espnet2.text.token_id_converter import TokenIDConverter
+from espnet2.text.word_tokenizer import WordTokenizer
 
 from espnet_geo.errors import InputError, first_line
 from espnet_geo.files import replacing
@@ -17,7 +19,9 @@ _SPACES = ("\u2581", "<space>")
 
 class EspnetTokens:
     def __init__(self, config: Mapping[str, Any]) -> None:
-        self._tokenizer = build_tokenizer(config["token_type"], bpemodel=config["bpemodel"])
+        # ESPnet's build_tokenizer would import transformers, which takes over a second.
+        plain = {"char": CharTokenizer, "word": WordTokenizer}.get(config["token_type"])
+        self._tokenizer = plain() if plain else SentencepiecesTokenizer(config["bpemodel"])
         self._converter = TokenIDConverter(config["token_list"])
         self._whole_words = config["token_type"] == "word"
         self.unknown_id: int = self._converter.unk_id

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Sequence
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ from espnet_geo.data.text import clean_text
 from espnet_geo.errors import InputError, first_line
 from espnet_geo.files import copy_file, read_json, write_text
 from espnet_geo.nn.low_rank import tell_lengths
+from espnet_geo.nn.products import QuickLinear, attend_head, product_with, suits_onednn
 from espnet_geo.nn.view import view
 from espnet_geo.nn.weights import State, load_strictly, read_weights, write_weights
 
@@ -69,6 +71,31 @@ def _load_model(folder: Path) -> Any:
     return model.eval().requires_grad_(False)
 
 
+class _EncoderAttention(nn.Module):
+    def forward(self: Any, hidden_states: Tensor, **_: Any) -> tuple[Tensor, None]:
+        q, k, v = (
+            project(hidden_states).unflatten(2, (self.num_heads, -1))
+            for project in (self.q_proj, self.k_proj, self.v_proj)
+        )
+        q *= self.scaling
+        for row, head in product(range(len(q)), range(self.num_heads)):
+            q[row, :, head] = attend_head(*(x[row, :, head] for x in (q, k, v)))
+        return self.out_proj(q.flatten(2)), None
+
+
+def _quick(own_view: Any) -> Any:
+    for module in own_view.modules():
+        if type(module) is nn.Linear:
+            module.__class__ = QuickLinear
+        elif type(module).__name__ == "WhisperEncoderLayer" and suits_onednn(
+            module.final_layer_norm.weight
+        ):
+            module.self_attn.__class__ = _EncoderAttention
+            del module.activation_fn
+            module.activation_fn = torch.ops.aten.gelu_  # in place
+    return own_view
+
+
 def _attention(layer: Any) -> Attention:
     return Attention(layer.num_heads, layer.q_proj, layer.k_proj, layer.v_proj, layer.out_proj)
 
@@ -83,6 +110,7 @@ def _block(layer: Any) -> Block:
 
 class WhisperBackbone(Backbone):
     has_ctc, has_decoder = False, True
+    batch_bytes = 1_000_000_000
 
     def __init__(self, folder: Path, language: str | None = None) -> None:
         """Without a language, here or in the folder, it is detected for each utterance."""
@@ -96,6 +124,7 @@ class WhisperBackbone(Backbone):
             raise
         except Exception as error:  # transformers reports bad files with many types
             raise InputError(f"{folder}: is no whole Whisper model: {first_line(error)}") from error
+        self.model.decoder.embed_tokens.is_also_output = True
         self._languages: dict[str, int] = generation.get("lang_to_id") or {}
         self._choose(language or generation.get("language"))
         config = self.model.config
@@ -103,6 +132,7 @@ class WhisperBackbone(Backbone):
         steps = config.max_target_positions - prompt
         self.vocabulary = Vocabulary(config.vocab_size, start, eos, most_steps=steps)
         self.width, self.blocks = config.d_model, config.encoder_layers
+        self._stride, self._memories = 2, config.decoder_layers
         self.sample_rate, self.max_seconds = (
             self._extractor.sampling_rate,
             self._extractor.chunk_length,
@@ -159,7 +189,7 @@ class WhisperBackbone(Backbone):
             functional.pad(mel.t(), (0, self.padded_features - len(mel)), value=silence)
             for mel, silence in zip(frames, silences, strict=True)
         ]
-        encoder = view(model.encoder, {"layers": model.encoder.layers[:block]})
+        encoder = _quick(view(model.encoder, {"layers": model.encoder.layers[:block]}))
         tell_lengths(encoder, torch.tensor([len(mel) // 2 for mel in frames], device=self.device))
         return list(encoder(torch.stack(whole).to(encoder.conv1.weight.dtype)).last_hidden_state)
 
@@ -188,21 +218,22 @@ class WhisperBackbone(Backbone):
         )
 
     def decoder(self, model: Any, encoded: Tensor, lengths: Tensor) -> CachedDecoder:
-        decoder, first_text = view(model.decoder), 3 if self._languages else 1
-        never = self._generation.get("suppress_tokens") or []
-        not_first = never + (self._generation.get("begin_suppress_tokens") or [])
+        decoder, first_text = _quick(view(model.decoder)), 3 if self._languages else 1
+        banned = self._generation.get("suppress_tokens") or []
+        at_first = self._generation.get("begin_suppress_tokens") or []
+        never, not_first = (lengths.new_tensor(ids) for ids in (banned, banned + at_first))
 
         def embed(tokens: Tensor, position: int) -> Tensor:
             x: Tensor = decoder.embed_tokens(tokens) + decoder.embed_positions.weight[position]
             return x
 
         def logits(x: Tensor) -> Tensor:
-            return functional.linear(decoder.layer_norm(x), decoder.embed_tokens.weight)
+            return product_with(decoder.embed_tokens, decoder.layer_norm(x))
 
         def output(x: Tensor, position: int) -> Tensor:
-            scores = logits(x)
-            scores[..., not_first if position == first_text else never] = -torch.inf
-            return scores
+            return logits(x).index_fill_(
+                2, not_first if position == first_text else never, -torch.inf
+            )
 
         blocks = [*map(_block, decoder.layers)]
         cached = CachedDecoder(decoder, blocks, embed, output, [encoded], lengths)

@@ -68,9 +68,12 @@ def add_search_flags(parser: argparse.ArgumentParser) -> None:
         parser, "--greedy", "take the best CTC path or token, which is quick and less accurate"
     )
     parser.add_argument("--ngpu", type=int, choices=(0, 1), default=0)
-    parser.add_argument("--dtype", choices=("float32", "bfloat16"), default="float32")
+    parser.add_argument("--dtype", choices=("float32", "bfloat16", "int8"), default="float32")
     as_in_espnet = "as in ESPnet (default: the bundle's setting)"
-    for name in ("beam_size", "nbest", "batch_size"):
+    parser.add_argument(
+        "--batch_size", type=int, metavar="N", help="at most; memory also limits it"
+    )
+    for name in ("beam_size", "nbest"):
         parser.add_argument(f"--{name}", type=int, metavar="N", help=as_in_espnet)
     for name in ("ctc_weight", "penalty", "maxlenratio", "minlenratio"):
         parser.add_argument(f"--{name}", type=float, metavar="X", help=as_in_espnet)

@@ -6,10 +6,13 @@ recursion is linear, so it is a cumulative sum. float64 gives the probabilities 
 """
 
 import math
+from collections.abc import Iterable
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
+
+from espnet_geo.nn.products import rows_at
 
 BLANK = 0
 TINY = 1e-300
@@ -25,13 +28,15 @@ def _accumulate(entering: Tensor, probabilities: Tensor) -> Tensor:
 class CtcPrefixScorer:
     """Forward variables are (utterances, hypotheses, frames + 1): index t is after t frames."""
 
-    def __init__(self, logits: Tensor, lengths: Tensor, eos: int) -> None:
+    def __init__(self, logits: Iterable[Tensor], lengths: Tensor, eos: int) -> None:
         self._eos, self._lengths = eos, lengths
         # (utterances, vocabulary, frames). Padding is never read as a result: the recursions only
         # look back, and `_next_starts` masks it.
-        self._probabilities = logits.new_empty(logits.mT.shape, dtype=torch.float64)
-        for probabilities, utterance in zip(self._probabilities, logits, strict=True):
-            probabilities.copy_(utterance.log_softmax(dim=1).t()).exp_()
+        for row, utterance in enumerate(logits):
+            if not row:
+                shape = (len(lengths), *utterance.t().shape)
+                self._probabilities = utterance.new_empty(shape, dtype=torch.float64)
+            self._probabilities[row].copy_(utterance.log_softmax(dim=1).t().contiguous()).exp_()
         silence = self._probabilities[:, None, BLANK].clamp(min=TINY).log()
         self._ending_in_blank = self._ending_anyhow = pad(silence.cumsum(dim=2), (1, 0))
         self._last = lengths.new_full((len(lengths), 1), BLANK)
@@ -40,7 +45,8 @@ class CtcPrefixScorer:
     def score(self, candidates: Tensor) -> Tensor:
         """The change in log prefix probability for (utterances, hypotheses, candidates) tokens."""
         starts, scale = self._next_starts(self._ending_anyhow)
-        if candidates[0].numel() >= self._probabilities.size(1):
+        # Copying out the candidates' rows costs about as much as multiplying with ten.
+        if 10 * candidates[0].numel() >= self._probabilities.size(1) * candidates.size(1):
             mass = (starts @ self._probabilities.mT).gather(2, candidates)
         else:
             mass = (self._of(candidates) @ starts[..., None])[..., 0]
@@ -60,8 +66,8 @@ class CtcPrefixScorer:
         """Extend `parents` by `tokens`; `chosen` indexes the flattened candidates last scored."""
         entering = torch.where(
             (tokens == self._last.gather(1, parents))[..., None],
-            self._ending_in_blank.take_along_dim(parents[..., None], dim=1),
-            self._ending_anyhow.take_along_dim(parents[..., None], dim=1),
+            rows_at(self._ending_in_blank, parents),
+            rows_at(self._ending_anyhow, parents),
         )
         ending_in_token = _accumulate(entering, self._of(tokens))
         self._ending_in_blank = _accumulate(ending_in_token, self._probabilities[:, None, BLANK])
@@ -76,10 +82,7 @@ class CtcPrefixScorer:
 
     def _of(self, tokens: Tensor) -> Tensor:
         """Each token's probability by frame, for tokens of shape (utterances, ...)."""
-        count, vocabulary, frames = self._probabilities.shape
-        offsets = torch.arange(count, device=tokens.device)[:, None] * vocabulary
-        index = (tokens.flatten(1) + offsets).flatten()
-        return self._probabilities.flatten(0, 1).index_select(0, index).view(*tokens.shape, frames)
+        return rows_at(self._probabilities, tokens.flatten(1)).view(*tokens.shape, -1)
 
     def _next_starts(self, forward: Tensor) -> tuple[Tensor, Tensor]:
         """Each frame's weight as the next token's first, scaled to at most 1, and the scale."""

@@ -19,8 +19,8 @@ from espnet_geo.files import write_json
 from espnet_geo.progress import progress
 from espnet_geo.versions import versions
 
-# Speech is read, sorted by length and decoded in windows of about half an hour.
-WINDOW_VALUES = 30_000_000
+# Speech is read, sorted by length and decoded in windows of about ten minutes.
+WINDOW_VALUES = 10_000_000
 _TABLES = ("token", "token_int", "score", "coords", "radius", "skipped", "text")
 
 log = logging.getLogger(__name__)

@@ -1,5 +1,6 @@
 """Predict, then adapt: speech in, text and place out."""
 
+import math
 import os
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
@@ -22,9 +23,7 @@ from espnet_geo.decoding.word_times import Word, time_words
 from espnet_geo.errors import InputError
 from espnet_geo.geo.places import Place, parse_place
 from espnet_geo.nn.adapters import Gates
-
-# Padded feature frames in one search, about 320 s. It bounds memory whatever the batch size.
-MAX_BATCH_FEATURES = 32_000
+from espnet_geo.nn.device import batch_memory
 
 Audio = str | os.PathLike[str] | np.ndarray | Tensor
 LatLon = tuple[float, float]
@@ -142,10 +141,11 @@ class Recognizer:
 
     def _batches(self, features: dict[int, Tensor]) -> Iterator[list[int]]:
         order = sorted(features, key=lambda index: -len(features[index]))
+        budget = batch_memory(self._backbone.device, self._backbone.batch_bytes)
         while order:
-            longest = max(len(features[order[0]]), self._backbone.padded_features)
-            fitting = max(1, MAX_BATCH_FEATURES // longest)
-            size = min(self.options.batch_size, fitting)
+            needed = self._backbone.search_bytes(len(features[order[0]]), self.options.beam_size)
+            batches = math.ceil(len(order) / max(1, min(self.options.batch_size, budget // needed)))
+            size = math.ceil(len(order) / batches)  # or the last might hold just one
             yield order[:size]
             del order[:size]
 
@@ -197,7 +197,7 @@ class Recognizer:
         if options.ctc_weight < 1:
             decoder = self._backbone.decoder(self._adapted(gates), rows, lengths)
         if options.ctc_weight > 0:
-            ctc = CtcPrefixScorer(self._backbone.ctc_logits(rows), lengths, vocabulary.eos)
+            ctc = CtcPrefixScorer(map(self._backbone.ctc_logits, rows), lengths, vocabulary.eos)
         nbests = beam_search(decoder, ctc, lengths, vocabulary, options)
         # As ESPnet does, try again with a lower minimum where nothing was long enough.
         if options.minlenratio >= 0.1 and not all(nbests):

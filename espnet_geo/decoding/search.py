@@ -12,6 +12,7 @@ from espnet_geo.backbones.base import Vocabulary
 from espnet_geo.backbones.cached_decoder import CachedDecoder
 from espnet_geo.decoding.ctc_prefix import BLANK, CtcPrefixScorer
 from espnet_geo.decoding.options import SearchOptions
+from espnet_geo.nn.products import rows_at
 
 # ESPnet's constants: how many of the decoder's tokens CTC rescores, and its end detection.
 PRE_BEAM_RATIO = 1.5
@@ -99,7 +100,7 @@ def beam_search(
         totals = (gains + options.penalty + scores[..., None]).flatten(1)
         scores, chosen = totals.topk(min(options.beam_size, totals.size(1)), dim=1)
         parents, tokens = chosen // candidates.size(2), candidates.flatten(1).gather(1, chosen)
-        history = torch.cat([history.take_along_dim(parents[..., None], 1), tokens[..., None]], 2)
+        history = torch.cat([rows_at(history, parents), tokens[..., None]], 2)
 
         at_limit = torch.tensor(
             [step == endings.last_step for endings in running], device=scores.device

@@ -1,13 +1,18 @@
 """Where a model runs, and in what precision."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import psutil
 import torch
 
 from espnet_geo.errors import InputError
+from espnet_geo.nn.products import HAS_BFLOAT16, processor_has
 
-DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16}
+PRECISIONS = ("float32", "bfloat16", "int8")
+
+log = logging.getLogger(__name__)
 
 
 def device_for(ngpu: int) -> str:
@@ -16,10 +21,17 @@ def device_for(ngpu: int) -> str:
     return "cuda" if ngpu else "cpu"
 
 
-def dtype_named(name: str) -> torch.dtype:
-    if name not in DTYPES:
-        raise InputError(f"dtype {name} is not supported; use {' or '.join(DTYPES)}")
-    return DTYPES[name]
+def dtype_for(precision: str, device: str) -> torch.dtype:
+    """With int8, this is the type of all but the linear layers' products."""
+    if precision not in PRECISIONS:
+        raise InputError(f"dtype {precision} is not supported; use {', '.join(PRECISIONS)}")
+    on_processor = torch.device(device).type == "cpu"
+    if precision == "int8" and not (on_processor and processor_has("avx2")):
+        raise InputError("int8 is for x86 processors with AVX2; use bfloat16")
+    if precision == "bfloat16" and on_processor and not HAS_BFLOAT16:
+        log.warning("This processor has no bfloat16 arithmetic; int8 and float32 are faster.")
+    is_narrow = precision == "bfloat16" or (precision == "int8" and HAS_BFLOAT16)
+    return torch.bfloat16 if is_narrow else torch.float32
 
 
 @contextmanager
@@ -31,3 +43,11 @@ def cores_shared_by(jobs: int) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(cores)
+
+
+def batch_memory(device: torch.device, enough_for_processor: int) -> int:
+    """The bytes that one batch may take."""
+    if device.type == "cuda":
+        unused = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        return (torch.cuda.mem_get_info(device)[0] + unused) // 4
+    return min(enough_for_processor, psutil.virtual_memory().available // 8)

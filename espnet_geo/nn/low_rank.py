@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from espnet_geo.geo.bounds import Bounds
 from espnet_geo.geo.places import Place
+from espnet_geo.nn.products import add_linear, linear
 
 
 class LowRank(nn.Module):
@@ -56,16 +57,15 @@ class AdaptedLinear(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         """x is (utterances, frames or hypotheses, features)."""
-        hidden = nn.functional.linear(x, self.down)
+        hidden = linear(x, self.down)
         if self._mix:
             real = torch.arange(x.size(1), device=x.device) < self.lengths[:, None]
             hidden = self._mix(hidden.float(), real).to(hidden.dtype)
         if self.gate is not None:
             hidden = (hidden * self.gate[:, None]).to(hidden.dtype)
         y: Tensor = self.base(x.flatten(0, -2))
-        # Adding in place saves a pass over the widest tensor of the block.
-        y.addmm_(hidden.flatten(0, -2), self.up.t().to(y.dtype), alpha=self._scale)
-        return y.view(*x.shape[:-1], -1)
+        scaled = hidden if self._scale == 1 else hidden * self._scale
+        return add_linear(y, scaled.flatten(0, -2), self.up).view(*x.shape[:-1], -1)
 
 
 def _adapted(bound: nn.Module) -> Iterator[AdaptedLinear]:

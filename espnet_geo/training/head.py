@@ -117,7 +117,7 @@ def train_head(
     if team.size > schedule.batch_size:
         raise InputError(f"head.batch_size is under the {team.size} processes; raise it")
     optimizer = torch.optim.AdamW(
-        head.parameters(), schedule.lr, weight_decay=schedule.weight_decay
+        head.parameters(), schedule.lr, weight_decay=schedule.weight_decay, fused=True
     )
     steps = train.batches * schedule.max_epoch
     scheduler = LambdaLR(optimizer, lambda step: schedule.rate_factor(step, steps))

@@ -5,12 +5,19 @@ from torch import Tensor, nn
 from espnet_geo.nn.heads.base import Evidence, Head, HeadSettings, attend
 
 
+class _Tanh(nn.Module):
+    """On AMD's cores, torch's own takes ten times as long as its sigmoid."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (2 * x).sigmoid_().mul(2).sub_(1)
+
+
 class CoordinateHead(Head):
     def __init__(self, width: int, settings: HeadSettings) -> None:
         super().__init__(width, settings)
         self.scorer = nn.Sequential(
             nn.Linear(width, settings.scorer_hidden),
-            nn.Tanh(),
+            _Tanh(),
             nn.Linear(settings.scorer_hidden, settings.pooling_heads),
         )
         self.regressor = nn.Sequential(

@@ -1,0 +1,35 @@
+"""A model of the paper's dimensions with random weights, for timing."""
+
+from typing import Any
+
+import torch
+
+from espnet_geo.backbones.espnet import EspnetBackbone
+from espnet_geo.bundle import Bundle
+from espnet_geo.geo.bounds import Bounds
+from espnet_geo.nn.adapters import Adapters, AdapterSettings
+from espnet_geo.nn.heads.base import HeadSettings
+from espnet_geo.nn.heads.regression import CoordinateHead
+from espnet_geo.recipe.config import load_config
+
+
+def stock_shaped(cascaded: dict[str, Any]) -> dict[str, Any]:
+    """Stock ESPnet cannot load the paper's model, so it is timed on that one's Conformer."""
+    return {
+        "frontend_conf": {"n_mels": 80, "win_length": 400, "hop_length": 160},
+        "encoder": "conformer",
+        "encoder_conf": cascaded["encoder_conf"] | {"interctc_layer_idx": []},
+        "decoder": "transformer",
+        "decoder_conf": cascaded["decoder_conf"],
+    }
+
+
+def random_bundle() -> Bundle:
+    torch.manual_seed(0)
+    config = load_config("paper")
+    words = [f"w{number}" for number in range(config.tokens.size - 3)]
+    tokens = {"token_type": "word", "token_list": ["<blank>", "<unk>", *words, "<sos/eos>"]}
+    backbone = EspnetBackbone(stock_shaped(config.model) | tokens)
+    settings = AdapterSettings("gloria", config.adapters.rank, backbone.default_targets)
+    heads = {"crh": CoordinateHead(backbone.width, HeadSettings())}
+    return Bundle(backbone, Adapters(backbone.model, settings), {**heads}, Bounds(51, 4, 0.4, 1.6))
