@@ -98,6 +98,9 @@ class Backbone(ABC):
     def save(self, folder: Path, state: State | None = None, portable: bool = False) -> None:
         """In its family's own format. A portable folder can move, and holds safetensors."""
 
+    def subsample_all(self, features: Sequence[Tensor], model: Any = None) -> list[Tensor]:
+        return [self.subsample(utterance, model) for utterance in features]
+
     def ctc_logits(self, encoded: Tensor) -> Tensor:
         raise NotImplementedError
 

@@ -153,6 +153,13 @@ class EspnetBackbone(Backbone):
             embed.conv(image)[0].transpose(0, 1).flatten(1), embed.out.weight, embed.out.bias
         )
 
+    def subsample_all(self, features: Sequence[Tensor], model: Any = None) -> list[Tensor]:
+        """Into one buffer: small results left between the large images would fragment the heap."""
+        lengths = self._subsampled(torch.tensor([*map(len, features)])).tolist()
+        buffer = torch.empty(sum(lengths), self.width, dtype=self.dtype, device=self.device)
+        parts = zip(buffer.split(lengths), features, strict=True)
+        return [frames.copy_(self.subsample(utterance, model)) for frames, utterance in parts]
+
     @cached_property
     def _reach_and_stride(self) -> tuple[int, int]:
         """How many feature frames an encoder frame hears, and how many it moves on."""

@@ -63,12 +63,12 @@ class Locator:
                     features := usable_features(backbone, samples), Tensor
                 ):
                     heard[group] += len(features) / backbone.features_per_second
-                    yield group, backbone.subsample(features)
+                    yield group, features
 
         gathered = defaultdict[G, list[Evidence]](list)
         for batch in batched(needed(), UTTERANCES_AT_ONCE):
-            groups, frames = zip(*sorted(batch, key=lambda item: -len(item[1])), strict=True)
-            evidence = self._evidence(frames)
+            groups, features = zip(*sorted(batch, key=lambda item: -len(item[1])), strict=True)
+            evidence = self._evidence(backbone.subsample_all(features))
             for index, group in enumerate(groups):
                 gathered[group].append(evidence.row(index))
         return {group: self._locations(merge(parts))[0] for group, parts in gathered.items()}

@@ -18,7 +18,7 @@ class SearchOptions:
     normalize_length: bool = False
     nbest: int = 1
     greedy: bool = False  # the best CTC path, or without CTC a beam of 1
-    batch_size: int = 64
+    batch_size: int = 48
 
     def __post_init__(self) -> None:
         limits = {

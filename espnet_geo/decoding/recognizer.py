@@ -152,14 +152,13 @@ class Recognizer:
     def _decode_batch(
         self, features: list[Tensor], given: Locations | None, timed: bool
     ) -> list[Transcript]:
-        frames = [self._backbone.subsample(utterance) for utterance in features]
+        frames = self._backbone.subsample_all(features)
         if given is None and (self.bundle.needs_place or self.bundle.heads):
             given = self.locator.each(frames)
         locations = [location for location in given or () if location]
         gates = self.gates([location.place for location in locations])
         if self.bundle.adapters and self.bundle.adapters.front_end:
-            adapted = self._adapted(gates)
-            frames = [self._backbone.subsample(utterance, adapted) for utterance in features]
+            frames = self._backbone.subsample_all(features, self._adapted(gates))
         encoded = [
             row
             for rows in self._backbone.encoder_batches(frames)

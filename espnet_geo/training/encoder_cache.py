@@ -50,8 +50,7 @@ def encode_speakers(
                     (torch.tensor(features[u.id]) for u in batch), key=len, reverse=True
                 )
                 seconds += sum(map(len, inputs)) / backbone.features_per_second
-                frames = [backbone.subsample(utterance) for utterance in inputs]
-                encoded = torch.cat(backbone.listen(frames, block))
+                encoded = torch.cat(backbone.listen(backbone.subsample_all(inputs), block))
                 file.write(encoded.half().cpu().numpy().data)
                 total += len(encoded)
             yield Speaker(first_frame, total - first_frame, said[0].known_place, path.name), seconds
