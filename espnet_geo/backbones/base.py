@@ -69,7 +69,7 @@ class Backbone(ABC):
     max_seconds: float = MAX_SECONDS
     _stride: int  # feature frames for each of the encoder
     _memories: int  # cross-attentions in the decoder
-    batch_bytes = 200_000_000  # on a processor, larger batches are no faster
+    batch_bytes = 160_000_000  # on a processor, larger batches are no faster
     padded_features = 0  # what every utterance is padded to
 
     @abstractmethod
