@@ -4,11 +4,17 @@ torch's own float32 product is MKL's, which reaches under half of what oneDNN do
 These are the oneDNN operators that torch.compile emits.
 """
 
+import os
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+
+# oneDNN and torch each keep a kernel for 1,024 shapes, and every length of speech is another: an
+# hour would cost half a GB. Both read these on first use.
+os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "128")
+os.environ.setdefault("LRU_CACHE_CAPACITY", "32")
 
 _HAS_ONEDNN = torch.backends.mkldnn.is_available()
 _USUAL_ROWS = 256
