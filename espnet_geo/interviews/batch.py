@@ -143,7 +143,7 @@ def transcribe_batch(
 
                 try:
                     batch.interviews.append(run.transcribe(recording, reached))
-                except (InputError, OSError) as error:
+                except Exception as error:  # whatever it is, the other recordings may be sound
                     fail(recording.audio, error)
                 reached(end)
         interviews = list(run.finished())

@@ -16,7 +16,6 @@ from torch.nn import functional
 os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "128")
 os.environ.setdefault("LRU_CACHE_CAPACITY", "32")
 
-_HAS_ONEDNN = torch.backends.mkldnn.is_available()
 _USUAL_ROWS = 256
 
 
@@ -24,6 +23,7 @@ def processor_has(*features: str) -> bool:
     return any(torch.cpu.get_capabilities().get(feature) for feature in features)
 
 
+_HAS_ONEDNN = torch.backends.mkldnn.is_available() and processor_has("avx2")
 HAS_BFLOAT16 = _HAS_ONEDNN and processor_has("avx512_bf16", "amx_bf16")
 
 

@@ -63,6 +63,12 @@ def run_stages(run: Experiment, first: int, last: int, outside: Mapping[str, Pat
         print(f"\n{summary}\nAll tables and figures are in {page}")
 
 
+def _why_stale(run: Experiment, step: Step, inputs_will_come: bool) -> str | None:
+    if inputs_will_come and not all(map(Path.is_file, step.inputs)):
+        return None if run.record(step.name).exists() else "it has not been run"
+    return Record(run.record(step.name), step, run.work_dir).why_stale()
+
+
 def list_stages(run: Experiment, first: int, last: int) -> None:
     """Say what would run, and why. Nothing is written."""
     numbers, rewritten = _numbers(run, first, last), dict[Path, str]()
@@ -72,11 +78,7 @@ def list_stages(run: Experiment, first: int, last: int) -> None:
         for step in STAGES[number].steps(run):
             read = (folder for path in step.inputs for folder in path.resolve().parents)
             earlier = next(filter(None, map(rewritten.get, read)), None)
-            try:
-                reason = Record(run.record(step.name), step, run.work_dir).why_stale()
-            except InputError as error:
-                reason = str(error) if not earlier else "it has not been run"
-                reason = reason if not (earlier and run.record(step.name).exists()) else None
+            reason = _why_stale(run, step, inputs_will_come=bool(earlier))
             if reason or earlier:
                 rewritten |= dict.fromkeys(step.folders, step.name)
             later = f"would run if {earlier} gives another result" if earlier else "up to date"
@@ -84,8 +86,7 @@ def list_stages(run: Experiment, first: int, last: int) -> None:
 
 
 def _check_machine(run: Experiment, numbers: list[int]) -> None:
-    synthesises = 1 in numbers and not (run.corpus and (run.backbone or run.standard_corpus))
-    if synthesises and not run.record("standard_speech").exists():
+    if 1 in numbers and not (run.corpus and (run.backbone or run.standard_corpus)):
         require_espeak()
     if run.slurm:
         for nodes, gpus in {(1, 0), (run.num_nodes, run.ngpu)}:

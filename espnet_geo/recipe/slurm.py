@@ -18,8 +18,8 @@ from espnet_geo.errors import InputError, reason_in
 
 MOST_REQUEUES = 50
 USUAL_CORES = 4
-# Written into each job's script, for pipes in wav.scp, espeak-ng and an uninstalled checkout.
-_PASSED_ON = ("PATH", "LD_LIBRARY_PATH", "PYTHONPATH")
+# Written into each job's script, for srun, pipes in wav.scp, and an uninstalled checkout.
+_PASSED_ON = ("PATH", "LD_LIBRARY_PATH", "PYTHONPATH", "SLURM_CONF")
 _SET_BY_FLAGS = ("nodes", "ntasks", "ntasks-per-node", "array", "job-name", "output", "error")
 
 log = logging.getLogger(__name__)
@@ -105,7 +105,7 @@ class Slurm:
         """Submit each as a job, with a process for each GPU of each node, and wait for all."""
         import submitit  # slow to import
 
-        passed = (f"{name}={os.environ[name]}" for name in _PASSED_ON if name in os.environ)
+        passed = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
         executor = submitit.SlurmExecutor(exp / "log/slurm", MOST_REQUEUES)
         executor.update_parameters(
             job_name=_job_name(exp),
@@ -116,13 +116,14 @@ class Slurm:
             additional_parameters={k: v or True for k, v in self._options(nodes, gpus).items()},
             setup=[
                 shlex.join(["cd", os.getcwd()]),
-                shlex.join(["export", "PYTHONUTF8=1", *passed]),
+                shlex.join(["export", "PYTHONUTF8=1", *map("=".join, passed.items())]),
                 "export {OMP_NUM_THREADS,SRUN_CPUS_PER_TASK}=$SLURM_CPUS_PER_TASK",
             ],
             srun_args=["--export=ALL", "--kill-on-bad-exit=1"],
         )
         try:
-            with submitit.helpers.clean_env():
+            with submitit.helpers.clean_env():  # this run may itself be a job
+                os.environ.update(passed)
                 jobs = executor.submit_array([_Task(work) for work in works])
             log.info(f"  waiting for Slurm job {jobs[0].job_id}; see {jobs[0].paths.stdout}")
             started = time.monotonic()
