@@ -66,7 +66,7 @@ def _opened(source: Source) -> Iterator[soundfile.SoundFile]:
         raise InputError(f"no audio file {source}")
     try:
         with soundfile.SoundFile(
-            io.BytesIO(source.run()) if isinstance(source, Pipe) else source
+            io.BytesIO(source.run()) if isinstance(source, Pipe) else os.fsencode(source)
         ) as sound:
             yield sound
     except soundfile.LibsndfileError as error:
@@ -156,7 +156,9 @@ def _blocks(sound: soundfile.SoundFile) -> Iterator[np.ndarray]:
         return
     # libsndfile garbles the start of each block of an MP3, and cuts off one with no length tag.
     name = sound.name
-    source = io.BytesIO(name.getvalue()) if isinstance(name, io.BytesIO) else Path(name)
+    source = (
+        io.BytesIO(name.getvalue()) if isinstance(name, io.BytesIO) else Path(os.fsdecode(name))
+    )
     with containers.opened(source, "mp3") as track:
         yield from containers.blocks(track, sound.samplerate, BLOCK_SAMPLES)
 

@@ -53,7 +53,8 @@ class Interview:
 
     def as_json(self) -> dict[str, Any]:
         segments = [vars(s) | {"words": [w._asdict() for w in s.words]} for s in self.segments]
-        own = {"audio": str(self.audio), "places": [*map(asdict, self.places)]}
+        audio = bytes(self.audio).decode(errors="replace")  # an old name may not be UTF-8
+        own = {"audio": audio, "places": [*map(asdict, self.places)]}
         return {"caution": CAUTION} | vars(self) | own | {"segments": segments}
 
     @classmethod

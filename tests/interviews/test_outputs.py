@@ -156,3 +156,10 @@ def test_an_edited_output_is_never_written_over(record, transcribe, tmp_path):
     assert {path.name for path in files(out).keys() - before} == {"int1.asr.eaf", "places.asr.csv"}
     assert (out / "int1.eaf").read_text() == (out / "places.csv").read_text() == "corrected"
     assert (out / "int1.srt").read_bytes() != before[out / "int1.srt"][0]
+
+
+def test_a_file_name_that_is_not_utf8_is_transcribed_and_linked(record, transcribe, tmp_path):
+    audio = record()
+    audio.rename(audio.with_name(os.fsdecode(b"caf\xe9 1.wav")))
+    assert transcribe().interviews[0].text
+    assert "../in/caf%E9%201.wav" in (tmp_path / "out/caf 1.eaf").read_text()
