@@ -30,6 +30,7 @@ def random_bundle() -> Bundle:
     words = [f"w{number}" for number in range(config.tokens.size - 3)]
     tokens = {"token_type": "word", "token_list": ["<blank>", "<unk>", *words, "<sos/eos>"]}
     backbone = EspnetBackbone(stock_shaped(config.model) | tokens)
+    assert config.adapters.rank
     settings = AdapterSettings("gloria", config.adapters.rank, backbone.default_targets)
     heads = {"crh": CoordinateHead(backbone.width, HeadSettings())}
     return Bundle(backbone, Adapters(backbone.model, settings), {**heads}, Bounds(51, 4, 0.4, 1.6))

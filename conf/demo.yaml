@@ -57,7 +57,8 @@ adapter_training:
   optim_conf: {lr: 0.012} # LoRA's best on dev; GLoRIA does slightly better at 0.006
   scheduler_conf: {max_steps: 800}
 
-adapters: {rank: 16}
+# GLoRIA as published.
+adapters: {rank: 16, orthogonality: 0.8, entropy: 5.0, random_start: true}
 
 head: {max_epoch: 100, batch_size: 16, lr: 0.02, warmup_steps: 100}
 distribution_head: {lr: 0.01, warmup_steps: 400}

@@ -58,7 +58,10 @@ adapters:
   rank: 128
   orthogonality: 0.8
   entropy: 5.0
+  random_start: true
 
 head: {max_epoch: 50, batch_size: 128, lr: 0.001, warmup_steps: 1500}
 
 decoding: {beam_size: 20, ctc_weight: 0.3}
+
+ship: crh_gloria

@@ -1,22 +1,19 @@
-# Whisper as the backbone, for some hours of speech. The default when --backbone is a Whisper model.
+# The default with a Whisper backbone, and so with a corpus of your own.
+# Steps, rate, rank, batch and masking follow the size of the corpus, unless they are set here.
+fit_to_corpus: true
 
-join_seconds: 20 # every utterance costs 30 s
+join_seconds: 30 # every utterance costs 30 s
 max_seconds: 30
 
 training:
   optim: adamw
-  scheduler: warmuplr
-  scheduler_conf: {warmup_steps: 20}
-  batch_type: sorted
-  batch_size: 2
+  optim_conf: {betas: [0.9, 0.98]}
   num_workers: 0
-  max_epoch: 3
+  bfloat16: true # where the device has it
 
-# Raise max_epoch for the paper's protocol. Without it, the adapters sit on Whisper as published.
-finetuning: {max_epoch: 0, optim_conf: {lr: 0.00001}}
+# Set max_epoch for the paper's protocol. Without it, the adapters sit on Whisper as published.
+finetuning: {optim_conf: {lr: 0.00001}}
 
-adapter_training: {optim_conf: {lr: 0.001}}
-
-adapters: {rank: 16}
+adapters: {rank: null}
 
 head: {max_epoch: 25, batch_size: 16, lr: 0.001, warmup_steps: 20, anneal: true}

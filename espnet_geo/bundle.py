@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from espnet_geo.backbones.base import Backbone
 from espnet_geo.backbones.loading import load_backbone
 from espnet_geo.backbones.model_files import INDEX
+from espnet_geo.data.trained import TrainedSpeech
 from espnet_geo.errors import InputError
 from espnet_geo.files import read_json, write_json, write_text
 from espnet_geo.geo.bounds import Bounds
@@ -44,7 +45,7 @@ pipeline_tag: automatic-speech-recognition
 
     espnet-geo transcribe AUDIO --model THIS_FOLDER --output_dir OUT
 
-{facts}{caution}
+{facts}{choice}{caution}
 The terms of its backbone and its corpus apply to it.
 """
 
@@ -59,13 +60,13 @@ def _kind_of(part: Part) -> str:
     return "early_head" if part.settings.block else "head"
 
 
-def save_part(path: Path, part: Part, backbone: Backbone, bounds: Bounds) -> None:
+def save_part(path: Path, part: Part, backbone: Backbone, bounds: Bounds | None) -> None:
     """Adapters or a head, with the backbone and the map that they were trained for."""
     facts = {
         "kind": _kind_of(part),
         "settings": asdict(part.settings),
         "backbone": backbone.fingerprint,
-        "bounds": asdict(bounds),
+        "bounds": bounds and asdict(bounds),
         "fingerprint": fingerprint(part.state_dict()),
     }
     write_weights(path, part.state_dict(), facts)
@@ -80,6 +81,9 @@ class Bundle:
     search: dict[str, Any] = field(default_factory=dict)  # the settings it was evaluated with
     note: str = ""
     landmarks: dict[str, Place] = field(default_factory=dict)  # names to draw on its map
+    default_head: str | None = None  # None: each command's usual one
+    choice: str = ""  # Markdown for the card: how it did on dev, beside the other systems
+    trained_speech: TrainedSpeech = field(default_factory=TrainedSpeech)
 
     @classmethod
     def load(
@@ -119,6 +123,9 @@ class Bundle:
             search=search,
             note=note,
             landmarks=names,
+            default_head=index.get("default_head"),
+            choice=str(index.get("choice", "")),
+            trained_speech=TrainedSpeech.read(folder),
         )
         if not backbone and index.get("backbone") not in (None, bundle.backbone.fingerprint):
             raise InputError(f"{folder}: is damaged, as its backbone has changed; copy it again")
@@ -132,13 +139,13 @@ class Bundle:
         if facts.get("fingerprint") not in (None, fingerprint(state)):
             raise InputError(f"{path}: is damaged, as its weights have changed; copy it again")
         try:
-            trained_on, bounds = facts["backbone"], Bounds(**facts["bounds"])
+            trained_on, bounds = facts["backbone"], facts["bounds"] and Bounds(**facts["bounds"])
             if trained_on != self.backbone.fingerprint:
                 raise InputError(
                     f"{path}: was trained on backbone {trained_on}, but {self.backbone.origin} "
                     f"is {self.backbone.fingerprint}; use the two from one run"
                 )
-            if self.bounds not in (None, bounds):
+            if bounds and self.bounds not in (None, bounds):
                 raise InputError(
                     f"{path}: has the map ({bounds}), but the rest of the model "
                     f"has ({self.bounds}); use parts from one run"
@@ -160,7 +167,7 @@ class Bundle:
             ) from error
         load_strictly(part, state, path, f"{facts['kind']} for {self.backbone.origin}")
         part.eval().requires_grad_(False)
-        self.bounds = bounds
+        self.bounds = bounds or self.bounds
         return self
 
     def save(self, folder: Path) -> None:
@@ -168,7 +175,6 @@ class Bundle:
         present: list[Part | None] = [self.adapters, *self.heads.values()]
         parts = {_kind_of(part): part for part in present if part is not None}
         for name, part in parts.items():
-            assert self.bounds
             save_part(folder / PART_FILES[name], part, self.backbone, self.bounds)
         index = {
             "format": FORMAT,
@@ -178,7 +184,10 @@ class Bundle:
             "search": self.search,
             "note": self.note,
             "landmarks": self.landmarks,
+            "default_head": self.default_head,
+            "choice": self.choice,
         }
+        self.trained_speech.write(folder)
         write_text(folder / "README.md", self._card())
         write_json(folder / INDEX, index | {"versions": versions()})
 
@@ -194,17 +203,22 @@ class Bundle:
             "Format": FORMAT,
         }
         rows = "".join(f"- **{name}:** {value}\n" for name, value in facts.items() if value)
-        return _CARD.format(facts=rows, caution=f"\n{CAUTION}\n" if self.heads else "")
+        choice, caution = self.choice and f"\n{self.choice}", f"\n{CAUTION}\n" if self.heads else ""
+        return _CARD.format(facts=rows, choice=choice, caution=caution)
 
     def export(self, folder: Path, place: Place | None) -> None:
-        """Write the backbone in its own format; with a place, with the adapters folded in."""
+        """Write the backbone in its own format, with the adapters folded in.
+
+        Those that need a place are left out without one.
+        """
+        if place and not (self.adapters or self.heads):
+            raise InputError(f"{self.backbone.origin}: has no adapters to fold in at a place")
         state = None
-        if place:
-            if not self.adapters:
-                raise InputError(f"{self.backbone.origin}: has no adapters to fold in at a place")
-            gates = self.adapters.gates(self.coords([place]))
+        if self.adapters and (place or not self.needs_place):
+            gates = self.adapters.gates(self.coords([place]) if place and self.bounds else None)
             state = self.adapters.fold(self.backbone.model, gates).state_dict()
         self.backbone.save(folder, state)
+        self.trained_speech.write(folder)
 
     def to(self, device: str, dtype: str = "float32") -> Self:
         """Gates and the heads stay in float32."""

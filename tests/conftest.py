@@ -1,7 +1,10 @@
 import shutil
 
 import pytest
+import torch
 
+from espnet_geo.backbones.sources import model_folder
+from espnet_geo.errors import InputError
 from tests.helpers import TINY, geo, random_bundle
 
 
@@ -31,3 +34,35 @@ def bundle():
 def bundle_dir(bundle, tmp_path):
     bundle.save(tmp_path / "model")
     return tmp_path / "model"
+
+
+@pytest.fixture(scope="session")
+def whisper_tiny():
+    try:
+        return model_folder("openai/whisper-tiny")
+    except InputError as error:
+        pytest.skip(str(error))
+
+
+@pytest.fixture(scope="session")
+def toy(whisper_tiny, tmp_path_factory):
+    """Whisper's tokens on a random model that hears 4 s."""
+    from transformers import (  # slow to import
+        GenerationConfig,
+        WhisperConfig,
+        WhisperForConditionalGeneration,
+        WhisperProcessor,
+    )
+
+    folder, config = tmp_path_factory.mktemp("toy"), WhisperConfig.from_pretrained(whisper_tiny)
+    for part in ("encoder", "decoder"):
+        config.update({f"{part}_layers": 2, f"{part}_attention_heads": 2, f"{part}_ffn_dim": 32})
+    config.update(
+        {"d_model": 16, "max_source_positions": 200, "max_target_positions": 16, "init_std": 0.3}
+    )
+    torch.manual_seed(0)
+    model = WhisperForConditionalGeneration(config)
+    model.generation_config = GenerationConfig.from_pretrained(whisper_tiny, max_length=16)
+    model.save_pretrained(folder, max_shard_size="2MB")
+    WhisperProcessor.from_pretrained(whisper_tiny, chunk_length=4).save_pretrained(folder)
+    return folder

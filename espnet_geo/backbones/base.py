@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, Self
@@ -67,7 +67,7 @@ class Backbone(ABC):
     precision = "float32"
     takes_features = False
     max_seconds: float = MAX_SECONDS
-    _stride: int  # feature frames for each of the encoder
+    stride: int  # feature frames for each of the encoder
     _memories: int  # cross-attentions in the decoder
     batch_bytes = 160_000_000  # on a processor, larger batches are no faster
     padded_features = 0  # what every utterance is padded to
@@ -92,7 +92,10 @@ class Backbone(ABC):
     def loss(
         self, model: Any, features: Tensor, lengths: Tensor, text: Tensor, text_lengths: Tensor
     ) -> Loss:
-        """Texts are padded with -1."""
+        """Summed over each text and averaged over the batch, so that penalties weigh alike.
+
+        Texts are padded with -1.
+        """
 
     @abstractmethod
     def save(self, folder: Path, state: State | None = None, portable: bool = False) -> None:
@@ -107,6 +110,18 @@ class Backbone(ABC):
     def frame_clock(self) -> tuple[float, float]:
         """With CTC: the middle of the first encoder frame and the step to the next, in seconds."""
         raise NotImplementedError
+
+    @property
+    def detects_language(self) -> bool:
+        """Whether it has to guess the language of each utterance."""
+        return False
+
+    def language_probs(self, features: Tensor) -> dict[str, float]:
+        """With `detects_language`: the probability of each language, by its code."""
+        raise NotImplementedError
+
+    def allow_tokens(self, token_ids: Collection[int]) -> None:  # noqa: B027
+        """Lift any ban that keeps the search from writing these."""
 
     def trainable_parameters(self) -> Iterable[nn.Parameter]:
         parameters: Iterable[nn.Parameter] = self.model.parameters()
@@ -154,7 +169,7 @@ class Backbone(ABC):
 
     def search_bytes(self, features: int, beam: int) -> int:
         """About what the search holds for an utterance with that many feature frames."""
-        frames = max(features, self.padded_features) // self._stride + 1
+        frames = max(features, self.padded_features) // self.stride + 1
         keys_values = 2 * self._memories * self.width * self.dtype.itemsize * (frames + 8 * beam)
         ctc = frames * 8 * (self.vocabulary.size + beam * (2 * beam + 10)) if self.has_ctc else 0
         return keys_values + ctc + 12 * beam * self.vocabulary.size + 8 * frames * self.width

@@ -76,7 +76,7 @@ class EspnetBackbone(Backbone):
             raise InputError(f"{origin}: {first_line(error)}") from error
         model = self.model.float().eval().requires_grad_(False)
         self.width, self.blocks = int(model.encoder.output_size()), len(model.encoder.encoders)
-        self._stride = self._reach_and_stride[1]
+        self.stride = self._reach_and_stride[1]
         self._memories = sum(name.endswith("src_attn") for name, _ in model.named_modules())
         self.takes_features = model.frontend is None
         if self.takes_features:
@@ -208,6 +208,8 @@ class EspnetBackbone(Backbone):
         self, model: Any, features: Tensor, lengths: Tensor, text: Tensor, text_lengths: Tensor
     ) -> Loss:
         model = view(model, {"frontend": None})
+        if model.decoder is not None:
+            model.criterion_att.normalize_length = False
         tell_lengths(model, self._subsampled(lengths))
         result: Loss = model(features, lengths, text, text_lengths)
         return result

@@ -3,10 +3,12 @@
 from pathlib import Path, PurePath
 from typing import Any
 
+from espnet_geo.data.trained import TRAINED_SPEECH
 from espnet_geo.errors import InputError
-from espnet_geo.files import read_mapping
+from espnet_geo.files import read_json, read_mapping
 
 CONFIG, WHISPER_CONFIG, SAFE_WEIGHTS = "config.yaml", "config.json", "model.safetensors"
+WHISPER_GENERATION = "generation_config.json"
 INDEX = "bundle.json"
 IN_WEIGHTS = "(in the weights)"  # for statistics whose file is gone
 SUPPORTED = (
@@ -18,9 +20,12 @@ _ESPNET_WEIGHTS = (
     SAFE_WEIGHTS, "model.pth", "valid.acc.ave.pth", "valid.loss.ave.pth",
     "valid.*.ave*.pth", "valid.*.best.pth", "*.pth",
 )  # fmt: skip
-_WHISPER_WEIGHTS = (SAFE_WEIGHTS, "model-*-of-*.safetensors", "pytorch_model.bin")
+# In the order that transformers prefers them. An index lists the shards.
+WHISPER_WEIGHTS = (
+    SAFE_WEIGHTS, f"{SAFE_WEIGHTS}.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json",
+)  # fmt: skip
 WHISPER_SIDE_FILES = (
-    WHISPER_CONFIG, "generation_config.json", "preprocessor_config.json", "processor_config.json",
+    WHISPER_CONFIG, WHISPER_GENERATION, "preprocessor_config.json", "processor_config.json",
     "tokenizer.json", "tokenizer_config.json", "vocab.json", "merges.txt", "added_tokens.json",
     "special_tokens_map.json",
 )  # fmt: skip
@@ -32,11 +37,26 @@ def is_whisper(folder: Path) -> bool:
     return (folder / WHISPER_CONFIG).is_file() and not of_espnet
 
 
+def shards_in(index: Path) -> list[str]:
+    return sorted({PurePath(name).name for name in read_json(index).get("weight_map", {}).values()})
+
+
 def whisper_weights(folder: Path) -> list[Path]:
-    for pattern in _WHISPER_WEIGHTS:
-        if found := sorted(folder.glob(pattern)):
-            return found
-    raise InputError(f"{folder}: has no {SAFE_WEIGHTS}; {SUPPORTED}")
+    if not (first := next(filter(Path.is_file, map(folder.joinpath, WHISPER_WEIGHTS)), None)):
+        raise InputError(f"{folder}: has no {SAFE_WEIGHTS}; {SUPPORTED}")
+    files = [folder / name for name in shards_in(first)] if first.suffix == ".json" else [first]
+    if missing := [path.name for path in files if not path.is_file()]:
+        raise InputError(f"{folder}: lacks {missing[0]}, which {first.name} lists; copy it again")
+    return files
+
+
+def refuse_missing_tokenizer(folder: Path) -> None:
+    """transformers would make an empty tokenizer, which decodes everything to nothing."""
+    forms = (["tokenizer.json"], ["vocab.json", "merges.txt"])
+    if not any(all((folder / name).is_file() for name in form) for form in forms):
+        raise InputError(
+            f"{folder}: has no tokenizer.json; copy it from the Whisper that this was made from"
+        )
 
 
 def espnet_files(folder: Path) -> tuple[Path, Path]:
@@ -103,16 +123,22 @@ def read_config(path: Path, overrides: dict[str, Any] | None = None) -> dict[str
 def saved_files(folder: Path, as_whisper: bool) -> list[Path]:
     """The configuration and the weights that saving a backbone there writes."""
     names = (
-        (WHISPER_CONFIG, "generation_config.json", SAFE_WEIGHTS)
-        if as_whisper
-        else (CONFIG, "model.pth")
+        (WHISPER_CONFIG, WHISPER_GENERATION, SAFE_WEIGHTS) if as_whisper else (CONFIG, "model.pth")
     )
     return [folder / name for name in names]
 
 
+def bundle_files(folder: Path) -> list[Path]:
+    """What a model's folder holds besides the backbone: nothing, unless it was trained here."""
+    files = [path for name in (INDEX, TRAINED_SPEECH) if (path := folder / name).is_file()]
+    parts = read_json(folder / INDEX).get("parts", []) if folder / INDEX in files else []
+    return files + [folder / f"{part}.safetensors" for part in parts]
+
+
 def model_files(folder: Path) -> list[Path]:
-    """All that defines a model."""
+    """All that defines a backbone."""
     if is_whisper(folder):
+        refuse_missing_tokenizer(folder)
         named = [*whisper_weights(folder), *(folder / name for name in WHISPER_SIDE_FILES)]
     else:
         config, weights = espnet_files(folder)

@@ -12,11 +12,13 @@ from pathlib import Path
 from platformdirs import user_cache_path
 
 from espnet_geo.backbones.model_files import (
-    INDEX,
     SUPPORTED,
     WHISPER_CONFIG,
+    WHISPER_WEIGHTS,
+    bundle_files,
     is_whisper,
     model_files,
+    shards_in,
 )
 from espnet_geo.errors import InputError, first_line
 from espnet_geo.files import digest, read_json, refuse_large
@@ -24,13 +26,8 @@ from espnet_geo.files import digest, read_json, refuse_large
 MAX_UNPACKED_BYTES = 50_000_000_000
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _SMALL_FILES = ["*.json", "*.yaml", "*.txt", "*.model", "*.npz"]
-_WEIGHT_FILES = [
-    "*.pth",
-    "*model.safetensors",
-    "model-*.safetensors",
-    "*head.safetensors",
-    "adapters.*",
-]
+_ESPNET_WEIGHT_FILES = ["*.pth", "*model.safetensors"]
+_PART_FILES = ["*head.safetensors", "adapters.*"]
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +40,7 @@ def model_folder(source: str | Path) -> Path:
         return _unpacked(path)
     # exp/typo is a slip, and no reason to go to the network.
     if _HUB_NAME.fullmatch(str(source)) and not path.parent.exists() and path.suffix != ".zip":
-        return _downloaded(str(source))
+        return cached_folder(str(source)) or _download(str(source))
     raise InputError(f"{source}: no such folder or archive")
 
 
@@ -82,31 +79,46 @@ def _unpacked(archive: Path) -> Path:
     return folder
 
 
-def _refuse_incomplete(folder: Path) -> None:
-    model_files(folder)
-    parts = read_json(folder / INDEX).get("parts", []) if (folder / INDEX).exists() else []
-    if not all((folder / f"{part}.safetensors").exists() for part in parts):
-        raise InputError(f"{folder}: its download was cut short")
-
-
-def _downloaded(name: str) -> Path:
-    """A copy in Hugging Face's cache is used as it is, so that reruns see the same model."""
-    from huggingface_hub import snapshot_download, try_to_load_from_cache  # slow to import
+def cached_folder(name: str) -> Path | None:
+    """A whole copy in Hugging Face's cache is used as it is, so that reruns see the same model."""
+    from huggingface_hub import try_to_load_from_cache  # slow to import
 
     for index in (WHISPER_CONFIG, "meta.yaml", "config.yaml", "train.yaml"):
         if isinstance(cached := try_to_load_from_cache(name, index), str):
             with suppress(InputError):
                 _refuse_incomplete(Path(cached).parent)
                 return Path(cached).parent
+    return None
+
+
+def _refuse_incomplete(folder: Path) -> None:
+    for path in (*model_files(folder), *bundle_files(folder)):
+        if not path.is_file():
+            raise InputError(f"{folder}: lacks {path.name}")
+
+
+def _download(name: str) -> Path:
+    from huggingface_hub import list_repo_files, snapshot_download
+
     log.info(f"Downloading {name} from Hugging Face.")
     try:
+        # Unlike a download, this fails where only a partial copy is at hand.
+        offered = list_repo_files(name)
         folder = Path(snapshot_download(name, allow_patterns=_SMALL_FILES))
+        weights = _ESPNET_WEIGHT_FILES
         if is_whisper(folder):
             refuse_other_than_whisper(folder / WHISPER_CONFIG)  # before gigabytes are fetched
-        return Path(snapshot_download(name, allow_patterns=_SMALL_FILES + _WEIGHT_FILES))
-    except OSError as error:
+            # A repository often has the same weights in several formats.
+            weights = [file for file in WHISPER_WEIGHTS if file in offered][:1]
+            if weights and weights[0].endswith(".json"):
+                weights = shards_in(folder / weights[0])
+        return Path(snapshot_download(name, allow_patterns=_SMALL_FILES + weights + _PART_FILES))
+    except InputError:
+        raise
+    except Exception as error:  # the errors of its HTTP client are no OSErrors
         raise InputError(
-            f"{name}: is no folder, and Hugging Face does not give it: {first_line(error)}"
+            f"{name}: is no folder, and Hugging Face does not give it: {first_line(error)}. "
+            f"With a network, run `hf download {name} --local_dir DIR`, and give that folder"
         ) from error
 
 

@@ -1,7 +1,8 @@
 """Text to token ids and back."""
 
 import io
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,15 @@ from espnet_geo.errors import InputError, first_line
 from espnet_geo.files import replacing
 
 _SPACES = ("\u2581", "<space>")
+_TAG = re.compile(r"\u2581?(<.+>|\[.+\])")
+
+
+def _case_of(token_list: Sequence[str]) -> Callable[[str], str]:
+    """What brings a text to the tokens' letter case, if they have only one."""
+    letters = "".join(token for token in token_list if not _TAG.fullmatch(token))
+    if letters.isupper():
+        return str.upper
+    return str.lower if letters.islower() else str
 
 
 class EspnetTokens:
@@ -25,6 +35,7 @@ class EspnetTokens:
         self._converter = TokenIDConverter(config["token_list"])
         self._whole_words = config["token_type"] == "word"
         self.unknown_id: int = self._converter.unk_id
+        self._recase = _case_of(config["token_list"])
         # ESPnet opens the file on first use, when it may have been moved or replaced.
         self._tokenizer.text2tokens("")
         if config["token_type"] == "bpe":
@@ -34,7 +45,8 @@ class EspnetTokens:
                 raise InputError(f"{config['bpemodel']} has other tokens; give the model's own")
 
     def encode(self, text: str) -> list[int]:
-        return list(self._converter.tokens2ids(self._tokenizer.text2tokens(text)))
+        recased = "<unk>".join(map(self._recase, text.split("<unk>")))
+        return list(self._converter.tokens2ids(self._tokenizer.text2tokens(recased)))
 
     def names(self, ids: Sequence[int]) -> list[str]:
         return list(self._converter.ids2tokens(ids))

@@ -1,7 +1,7 @@
 """Whisper, through transformers."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -17,6 +17,7 @@ from espnet_geo.backbones import model_files
 from espnet_geo.backbones.base import Backbone, Loss, Vocabulary
 from espnet_geo.backbones.cached_decoder import Attention, Block, CachedDecoder
 from espnet_geo.backbones.sources import model_name, refuse_other_than_whisper
+from espnet_geo.backbones.whisper_generation import read_generation
 from espnet_geo.data.text import clean_text
 from espnet_geo.errors import InputError, first_line
 from espnet_geo.files import copy_file, read_json, write_text
@@ -25,7 +26,6 @@ from espnet_geo.nn.products import QuickLinear, attend_head, product_with, suits
 from espnet_geo.nn.view import view
 from espnet_geo.nn.weights import State, load_strictly, read_weights, write_weights
 
-GENERATION = "generation_config.json"
 # Only sizes are taken from config.json: other settings can name code to fetch and run.
 _SIZES = (
     "vocab_size", "num_mel_bins", "d_model", "encoder_layers", "encoder_attention_heads",
@@ -41,7 +41,11 @@ class WhisperTokens:
     unknown_id = -1  # any text can be spelt in bytes
 
     def __init__(self, folder: Path) -> None:
+        model_files.refuse_missing_tokenizer(folder)
         self._tokenizer = WhisperTokenizer.from_pretrained(folder, local_files_only=True)
+
+    def ids_by_name(self) -> dict[str, int]:
+        return dict(self._tokenizer.get_vocab())
 
     def encode(self, text: str) -> list[int]:
         plain = {"add_special_tokens": False, "split_special_tokens": True}
@@ -116,9 +120,10 @@ class WhisperBackbone(Backbone):
         """Without a language, here or in the folder, it is detected for each utterance."""
         self._folder, self.origin = folder, model_name(folder)
         try:
-            self.model, self.tokens = _load_model(folder), WhisperTokens(folder)
+            self.model = _load_model(folder)
+            self.tokens = tokens = WhisperTokens(folder)
             self._extractor = WhisperFeatureExtractor.from_pretrained(folder, local_files_only=True)
-            self._generation = generation = read_json(folder / GENERATION)
+            self._generation = generation = read_generation(folder, tokens.ids_by_name())
             start, eos = generation["no_timestamps_token_id"], generation["eos_token_id"]
         except InputError:
             raise
@@ -132,7 +137,7 @@ class WhisperBackbone(Backbone):
         steps = config.max_target_positions - prompt
         self.vocabulary = Vocabulary(config.vocab_size, start, eos, most_steps=steps)
         self.width, self.blocks = config.d_model, config.encoder_layers
-        self._stride, self._memories = 2, config.decoder_layers
+        self.stride, self._memories = 2, config.decoder_layers
         self.sample_rate, self.max_seconds = (
             self._extractor.sampling_rate,
             self._extractor.chunk_length,
@@ -154,12 +159,29 @@ class WhisperBackbone(Backbone):
                 self._generation |= {"language": code, "task": "transcribe"}
                 self.choice = code
 
+    @property
+    def detects_language(self) -> bool:
+        return bool(self._languages) and not self.choice
+
+    @torch.inference_mode()
+    def language_probs(self, features: Tensor) -> dict[str, float]:
+        [encoded] = self.encode(self.model, [features])
+        logits = self._logits(self.model, encoded[None], self._start(1))[0, 0]
+        probs = logits[list(self._languages.values())].softmax(dim=0).tolist()
+        return {name.strip("<|>"): p for name, p in zip(self._languages, probs, strict=True)}
+
+    def allow_tokens(self, token_ids: Collection[int]) -> None:
+        for name in ("suppress_tokens", "begin_suppress_tokens"):
+            self._generation[name] = [
+                banned for banned in self._generation.get(name) or [] if banned not in token_ids
+            ]
+
     def save(self, folder: Path, state: State | None = None, portable: bool = False) -> None:
         for path in filter(
             Path.is_file, map(self._folder.joinpath, model_files.WHISPER_SIDE_FILES)
         ):
             copy_file(path, folder / path.name)
-        write_text(folder / GENERATION, json.dumps(self._generation, indent=1))
+        write_text(folder / model_files.WHISPER_GENERATION, json.dumps(self._generation, indent=1))
         tensors = {f"model.{key}": t for key, t in (state or self.model.state_dict()).items()}
         write_weights(folder / model_files.SAFE_WEIGHTS, tensors)
 
@@ -242,17 +264,17 @@ class WhisperBackbone(Backbone):
             cached.feed(tokens[:, None])
         return cached
 
+    def _logits(self, model: Any, encoded: Tensor, tokens: Tensor, skip: int = 0) -> Tensor:
+        """After each of the tokens but the first `skip`."""
+        hidden = model.decoder(tokens, encoder_hidden_states=encoded, use_cache=False)[0]
+        return functional.linear(hidden[:, skip:], model.decoder.embed_tokens.weight)
+
     def loss(
         self, model: Any, features: Tensor, lengths: Tensor, text: Tensor, text_lengths: Tensor
     ) -> Loss:
         count, (_, sos, eos, _, steps) = len(text), self.vocabulary
         heard = [mel[:length] for mel, length in zip(features, lengths, strict=True)]
-        encoded = torch.stack(self.encode(model, heard))
-
-        def logits(tokens: Tensor, skip: int = 0) -> Tensor:
-            hidden = model.decoder(tokens, encoder_hidden_states=encoded, use_cache=False)[0]
-            return functional.linear(hidden[:, skip:], model.decoder.embed_tokens.weight)
-
+        logits = partial(self._logits, model, torch.stack(self.encode(model, heard)))
         with torch.no_grad():
             prompts = self._prompts(lambda: logits(self._start(count))[:, 0], count)
         wanted = functional.pad(text, (0, 1), value=-1).scatter(1, text_lengths[:, None], eos)[
@@ -260,5 +282,8 @@ class WhisperBackbone(Backbone):
         ]
         given = functional.pad(wanted[:, :-1].clamp(min=0), (1, 0), value=sos)
         scores = logits(torch.cat([self._start(count), prompts, given], dim=1), 1 + prompts.size(1))
-        loss = functional.cross_entropy(scores.flatten(0, 1), wanted.flatten(), ignore_index=-1)
-        return loss[None], {"loss": loss.detach()[None]}, (wanted >= 0).sum()[None]
+        total = functional.cross_entropy(
+            scores.flatten(0, 1), wanted.flatten(), ignore_index=-1, reduction="sum"
+        )
+        loss = total[None] / count
+        return loss, {"loss": loss.detach()}, text_lengths.new_tensor([count])

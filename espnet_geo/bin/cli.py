@@ -31,21 +31,28 @@ _MODELS = "a model's folder, packed archive or Hugging Face name"
 
 
 def _run(args: argparse.Namespace) -> None:
-    from espnet_geo.backbones.model_files import is_whisper
     from espnet_geo.backbones.sources import model_folder
-    from espnet_geo.recipe.config import load_config
+    from espnet_geo.data.sources import CorpusFiles
+    from espnet_geo.recipe.defaults import backbone_and_config, default_backbone
     from espnet_geo.recipe.experiment import Experiment
     from espnet_geo.recipe.runner import list_stages, run_stages
     from espnet_geo.recipe.slurm import Slurm
 
-    backbone = model_folder(args.backbone) if args.backbone else None
-    config = args.config or ("whisper" if backbone and is_whisper(backbone) else "demo")
+    default = None
+    if args.corpus and not (args.backbone or args.standard_corpus):
+        if not args.config and args.stage == 1:
+            CorpusFiles.find(args.corpus, given_corpus_options(args))  # a slip costs no download
+        default = default_backbone(args.ngpu, bool(args.slurm))
+    seeds = {"seed": args.seed, "data_seed": args.data_seed}
+    backbone, config = backbone_and_config(
+        args.backbone, args.config, default, not args.dry_run, seeds
+    )
     corpora = ("corpus", "standard_corpus", "second_corpus", "mixed_corpus")
     as_given = (*corpora, "boundary", "language", "decoder", "ngpu", "num_nodes", "nj")
     experiment = Experiment(
         args.work_dir,
         args.name,
-        load_config(config, seed=args.seed, data_seed=args.data_seed),
+        config,
         given_corpus_options(args),
         backbone=backbone,
         slurm=Slurm.parse(args.slurm) if args.slurm else None,
@@ -176,9 +183,15 @@ def get_parser() -> argparse.ArgumentParser:
     run.add_argument("--stage", type=int, default=1, help="the first stage (default: 1)")
     run.add_argument("--stop_stage", type=int, default=17, help="the last stage (default: 17)")
     run.add_argument("--name", default="demo", help="fills data/NAME and exp/NAME (default: demo)")
-    run.add_argument("--config", help="a YAML file, or the name of one in conf/ (default: demo)")
+    run.add_argument(
+        "--config", help="a YAML file, or the name of one in conf/ (default: the backbone's)"
+    )
     run.add_argument("--corpus", type=absolute_path, help="as for `prepare` (default: the demo)")
-    run.add_argument("--backbone", metavar="MODEL", help=f"{_MODELS} (default: train one)")
+    run.add_argument(
+        "--backbone",
+        metavar="MODEL",
+        help=f"{_MODELS} (default: Whisper with a corpus; the demo trains one)",
+    )
     run.add_argument(
         "--baseline",
         action="append",

@@ -94,15 +94,16 @@ def seconds_of(sound: soundfile.SoundFile) -> float:
 
 
 def duration_of(path: Path, needed: float = 0.0, channel: int | None = None) -> float:
-    """An MP3's header may only estimate it, so one that seems under `needed` is measured."""
-    with _opened(path) as sound:
-        _refuse_absent(channel, sound.channels)
-        if sound.format == "MP3" and needed > seconds_of(sound) + MAX_OVERSHOOT_SECONDS:
-            return float(sum(map(len, _blocks(sound))) / sound.samplerate)
-        return seconds_of(sound)
+    """A header may only estimate it, so a recording that seems under `needed` is measured."""
+    with streamed(path) as stream:
+        _refuse_absent(channel, stream.channels)
+        if needed > stream.seconds + MAX_OVERSHOOT_SECONDS:
+            return sum(map(len, stream.blocks)) / stream.rate
+        return stream.seconds
 
 
 def is_plain_audio(path: Path) -> bool:
+    """Of a WAV or FLAC file."""
     with _opened(path) as sound:
         return sound.format != "MP3" and (sound.samplerate, sound.channels) == (SAMPLE_RATE, 1)
 

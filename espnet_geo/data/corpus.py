@@ -1,5 +1,6 @@
 """Any supported corpus, read, checked, and brought to one form."""
 
+import logging
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -12,7 +13,8 @@ from espnet_geo.data.audio import files_behind
 from espnet_geo.data.findings import Dropped, Findings
 from espnet_geo.data.options import CorpusOptions
 from espnet_geo.data.provenance import read_provenance
-from espnet_geo.data.readers.metadata import PlaceTable, named_as_interviewer
+from espnet_geo.data.readers.drafts import ADVICE
+from espnet_geo.data.readers.metadata import PlaceTable, SpeakerTable, named_as_interviewer
 from espnet_geo.data.readers.transcripts import matches, refuse_idle
 from espnet_geo.data.recordings import check_features, check_recordings, convert_recordings
 from espnet_geo.data.sources import KALDI, MANIFEST, Choices, CorpusFiles
@@ -25,6 +27,8 @@ from espnet_geo.geo.places import refuse_swapped, typical_area
 
 MAX_TURNS = 5_000_000
 _KALDI_SYMBOL = re.compile(r"(?<!\w)(</?s>|#0)(?!\w)")
+
+log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -45,7 +49,10 @@ def import_corpus(
 ) -> Corpus:
     """Check everything in one report. Audio that is not 16 kHz mono goes into `audio_dir`."""
     found, findings = CorpusFiles.find(source, options), Findings()
-    turns, choices = found.read(options, findings, nj, with_places)
+    speakers = SpeakerTable(found.speakers, findings)
+    turns, choices = found.read(speakers, options, findings, nj, with_places)
+    if rows := [f"{where} ({who})" for where, who in speakers.unused.items()]:
+        log.warning(f"No speech matches {len(rows)} rows, such as {', '.join(rows[:5])}.")
     if len(turns) > MAX_TURNS:
         raise InputError(f"{source}: has over {MAX_TURNS:,} turns; choose tiers of whole phrases")
     choices = _all_choices(found, options, choices)
@@ -54,7 +61,8 @@ def import_corpus(
     turns = list(_worth_keeping(turns, options, choices, findings))
     for turn in turns:
         turn.channel = turn.channel or options.channel
-    if with_places:
+    # A corpus may have no coordinates at all. Once it has some, a missing one is a fault.
+    if with_places and (found.places or speakers.has_coordinates or any(t.place for t in turns)):
         places = PlaceTable(found.places, findings)
         places.locate(turns, findings)
         if guessed := [f"{name} as {place}" for name, place in places.guessed.items()]:
@@ -80,7 +88,10 @@ def import_corpus(
     convert_recordings(sound_turns(), audio_dir, nj, findings)
     if not (utterances := sound_turns()):
         reasons = Counter(dropped.reason for dropped in findings.dropped)
-        left_out = "".join(f"; left out: {reason}" for reason in reasons)
+        left_out = "".join(
+            f"; left out: {reason}" + (f" ({ADVICE[reason]})" if reason in ADVICE else "")
+            for reason in reasons
+        )
         raise InputError(f"{source}: holds no utterance{left_out}")
     if found.format != KALDI:
         naming.name_turns(utterances)

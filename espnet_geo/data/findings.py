@@ -8,6 +8,7 @@ from espnet_geo.data.utterance import Utterance
 from espnet_geo.errors import InputError, Problems
 
 FAULTY = "faulty"
+UNTRANSCRIBED = "recording with no transcript"  # counted as one turn
 
 
 class Dropped(NamedTuple):

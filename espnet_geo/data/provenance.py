@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Self
 
-from espnet_geo.data.findings import Dropped
+from espnet_geo.data.findings import UNTRANSCRIBED, Dropped
 from espnet_geo.data.text import DEFAULT_NORMALISER, NORMALISERS
 from espnet_geo.data.utterance import Utterance, group_by
 from espnet_geo.errors import InputError
@@ -39,7 +39,10 @@ class Provenance:
 def summary(utterances: Collection[Utterance], provenance: Provenance) -> str:
     hours = sum(utterance.seconds for utterance in utterances) / 3600
     speakers, places = {u.speaker for u in utterances}, {u.place for u in utterances if u.place}
-    dropped = [f"{reason} ({turns} turns)" for reason, (turns, _) in provenance.dropped.items()]
+    dropped = [
+        f"{reason} ({count} {'files' if reason == UNTRANSCRIBED else 'turns'})"
+        for reason, (count, _) in provenance.dropped.items()
+    ]
     return (
         f"{hours:.2f} h, {len(utterances)} utterances, {len(speakers)} speakers, "
         f"{len(places)} places{'; left out: ' * bool(dropped)}{', '.join(dropped)}"

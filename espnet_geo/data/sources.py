@@ -1,14 +1,14 @@
 """Telling what kind of corpus a path holds, and reading its turns."""
 
-import logging
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 from espnet_geo.data import kaldi
-from espnet_geo.data.audio import files_behind
-from espnet_geo.data.findings import Dropped, Findings
+from espnet_geo.data.audio import duration_of, files_behind
+from espnet_geo.data.findings import UNTRANSCRIBED, Dropped, Findings
 from espnet_geo.data.options import CorpusOptions
 from espnet_geo.data.readers import media, sheets
 from espnet_geo.data.readers.manifest import read_manifest
@@ -20,8 +20,6 @@ from espnet_geo.errors import InputError
 KALDI, MANIFEST = "Kaldi", "manifest"
 Choices = dict[str, str]
 
-log = logging.getLogger(__name__)
-
 
 def _table_in(folder: Path, name: str) -> Path | None:
     names = [name + suffix for suffix in sheets.SUFFIXES]
@@ -31,6 +29,14 @@ def _table_in(folder: Path, name: str) -> Path | None:
             f"{folder}: holds {found[0].name} and {found[1].name}; name the one to use"
         )
     return found[0] if found else None
+
+
+def _list_untranscribed(paths: Iterable[Path], used: Collection[Path], findings: Findings) -> None:
+    for path in media.audio_without(paths, used):
+        seconds = 0.0
+        with suppress(InputError):
+            seconds = duration_of(path)
+        findings.dropped.append(Dropped(UNTRANSCRIBED, str(path), 1, seconds))
 
 
 @dataclass(frozen=True)
@@ -88,18 +94,9 @@ class CorpusFiles:
         if self.format not in (KALDI, MANIFEST):
             yield from self.files
             files = media.files_under(options.audio_dir or self.source)
-            yield from (path for path in files if path.suffix.lower() in media.SUFFIXES)
+            yield from (path for path in files if path.suffix.lower() in media.AUDIO_SUFFIXES)
 
     def read(
-        self, options: CorpusOptions, findings: Findings, nj: int, with_places: bool
-    ) -> tuple[list[Utterance], Choices]:
-        speakers = SpeakerTable(self.speakers, findings)
-        result = self._read(speakers, options, findings, nj, with_places)
-        if rows := [f"{where} ({who})" for where, who in speakers.unused.items()]:
-            log.warning(f"No speech matches {len(rows)} rows, such as {', '.join(rows[:5])}.")
-        return result
-
-    def _read(
         self,
         speakers: SpeakerTable,
         options: CorpusOptions,
@@ -109,11 +106,16 @@ class CorpusFiles:
     ) -> tuple[list[Utterance], Choices]:
         if self.format == MANIFEST:
             turns = read_manifest(self.files[0], options.audio_dir, findings, with_places)
+            used = {path for turn in turns for path in files_behind(turn.audio)}
+            folders = filter(Path.is_dir, sorted({path.parent for path in used}))
+            beside = (path for folder in folders for path in sorted(folder.glob("[!.]*")))
+            _list_untranscribed(beside, used, findings)
         elif self.format == KALDI:
             turns = self._read_kaldi(findings, with_places)
         else:
             reader = TranscriptReader(self.source, options, speakers, findings)
             turns = reader.read(self.files, nj)
+            _list_untranscribed(self.searched(options), reader.audio, findings)
             if self.format == "FoLiA" and not options.include:
                 others = (
                     *find_transcripts(self.source, "*.eaf"),
@@ -142,6 +144,12 @@ class CorpusFiles:
                     Dropped("text without speech", f"{texts.where(key)}: {key}")
                     for key in sorted(texts.keys() - {turn.id for turn in read})
                 ]
+                if all((folder / name).exists() for name in ("segments", "wav.scp")):
+                    recordings = kaldi.Table(folder / "wav.scp")
+                    findings.dropped += [
+                        Dropped(UNTRANSCRIBED, f"{recordings.where(key)}: {key}")
+                        for key in sorted(recordings.keys() - {turn.recording for turn in read})
+                    ]
             turns += read
         by_id: dict[str, Utterance] = {}
         by_recording: dict[str, Utterance] = {}

@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from enum import StrEnum
 from random import Random
 
 from espnet_geo.data.utterance import SETS, SPEED_PREFIX, Utterance, group_by
@@ -15,7 +16,24 @@ Group = list[Utterance]
 Tie = tuple[str, Hashable]
 
 
-def _ties(utterance: Utterance) -> list[Tie]:
+class Unit(StrEnum):
+    """What two sets do not share, from the safest down. Each rules out the later ones too."""
+
+    PLACE = "place"
+    SPEAKER = "speaker"
+    RECORDING = "recording"
+    STRETCH = "stretch"
+
+
+_MAY_SHARE = {
+    Unit.PLACE: (),
+    Unit.SPEAKER: ("place",),
+    Unit.RECORDING: ("place", "speaker"),
+    Unit.STRETCH: ("place", "speaker", "recording", "audio"),
+}
+
+
+def _ties(utterance: Utterance, unit: Unit) -> list[Tie]:
     """A village is known by its name too, as two rows may round its coordinates differently."""
     ties = [
         ("speaker", SPEED_PREFIX.sub("", utterance.speaker).casefold()),
@@ -24,7 +42,7 @@ def _ties(utterance: Utterance) -> list[Tie]:
         ("place", utterance.place),
         ("place", utterance.place_name.casefold()),
     ]
-    return [(kind, value) for kind, value in ties if value]
+    return [(kind, value) for kind, value in ties if value and kind not in _MAY_SHARE[unit]]
 
 
 def _alike(utterances: Iterable[Utterance]) -> Iterable[Group]:
@@ -32,19 +50,19 @@ def _alike(utterances: Iterable[Utterance]) -> Iterable[Group]:
     return group_by(utterances, lambda u: (u.speaker, u.recording, u.place, u.place_name)).values()
 
 
-def inseparable_groups(utterances: Sequence[Utterance]) -> list[Group]:
+def inseparable_groups(utterances: Sequence[Utterance], unit: Unit = Unit.PLACE) -> list[Group]:
     """Utterances that a chain of shared speakers, recordings and places ties together."""
     from scipy.cluster.hierarchy import DisjointSet  # slow to import
 
     tied = DisjointSet()
     alike = list(_alike(sorted(utterances, key=lambda utterance: utterance.id)))
     for said in alike:
-        first, *others = _ties(said[0])
+        first, *others = _ties(said[0], unit)
         tied.add(first)
         for other in others:
             tied.add(other)
             tied.merge(first, other)
-    groups = group_by(alike, lambda said: tied[_ties(said[0])[0]]).values()
+    groups = group_by(alike, lambda said: tied[_ties(said[0], unit)[0]]).values()
     return [[utterance for said in group for utterance in said] for group in groups]
 
 
@@ -80,11 +98,12 @@ def rule_applied(utterances: Sequence[Utterance], min_recordings: int) -> str:
 def split_corpus(
     utterances: Sequence[Utterance], min_recordings: int, seed: int
 ) -> dict[str, list[Utterance]]:
-    """A region with `min_recordings` is split 80/10/10; a smaller one only gives 10% to test."""
+    """A region with `min_recordings` is split 80/10/10; a smaller one only gives 10% to test.
+
+    With under three places that share nothing, a set stays empty.
+    """
     regions = group_by(utterances, lambda utterance: utterance.region)
     small = {region for region, said in regions.items() if _recordings(said) < min_recordings}
-    if small == regions.keys():
-        log.warning(rule_applied(utterances, min_recordings))
 
     def home(group: Group) -> str:
         # A group that reaches into a small region must stay out of training.
@@ -99,34 +118,18 @@ def split_corpus(
         if region not in small:
             sets["dev"] += _take(groups, share, leave=1)
             sets["train"] += [utterance for group in groups for utterance in group]
-    if empty := [name for name in SETS if not sets[name]]:
-        raise InputError(
-            f"the split leaves {' and '.join(empty)} empty; a trained region needs "
-            f"three places that share no speaker and no recording{_widest_speaker(utterances)}"
-        )
     return sets
 
 
-def _widest_speaker(utterances: Sequence[Utterance]) -> str:
+def refuse_travelling_speaker(utterances: Sequence[Utterance]) -> None:
+    """Such a speaker is why a corpus with many places cannot be split by place."""
     visits = Counter(speaker for speaker, _ in {(u.speaker, u.place) for u in utterances})
     speaker = max(sorted(visits), key=visits.__getitem__)
-    if visits[speaker] == 1:
-        return ""
-    return (
-        f". {speaker} speaks at {visits[speaker]} places: "
-        "give each person a name of their own, or name an interviewer in --interviewers"
-    )
-
-
-def own_split(utterances: Sequence[Utterance], seed: int) -> dict[str, list[Utterance]]:
-    """The corpus's own sets. If it has no dev set, a tenth of its training set becomes one."""
-    sets = {name: [u for u in utterances if u.subset == name] for name in SETS}
-    if not sets["dev"]:
-        groups = inseparable_groups(sets["train"])
-        Random(seed).shuffle(groups)
-        sets["dev"] = _take(groups, HELD_OUT_SHARE * _recordings(sets["train"]), leave=1)
-        sets["train"] = [utterance for group in groups for utterance in group]
-    return sets
+    if visits[speaker] >= len(SETS):
+        raise InputError(
+            f"no place can be held out, as {speaker} speaks at {visits[speaker]} places: "
+            "give each person a name of their own, or name an interviewer in --interviewers"
+        )
 
 
 def split_speakers(utterances: Sequence[Utterance], seed: int) -> dict[str, list[Utterance]]:
@@ -146,12 +149,15 @@ def hold_out_dev(utterances: Sequence[Utterance], seed: int) -> dict[str, list[U
     return {"train": shuffled[size:], "dev": shuffled[:size]}
 
 
-def find_leaks(sets: Mapping[str, Sequence[Utterance]], problems: Problems) -> None:
+def find_leaks(
+    sets: Mapping[str, Sequence[Utterance]], problems: Problems, unit: Unit = Unit.PLACE
+) -> None:
     first_set: dict[Tie, str] = {}
     for name, utterances in sets.items():
         if not utterances:
             problems.add(f"the {name} set is empty")
-        for tie, utterance in {t: u for u, *_ in _alike(utterances) for t in _ties(u)}.items():
+        ties = {tie: u for u, *_ in _alike(utterances) for tie in _ties(u, unit)}
+        for tie, utterance in ties.items():
             if (other := first_set.setdefault(tie, name)) != name:
                 problems.add(
                     f"{utterance.where}: {tie[0]} `{tie[1]}` "
@@ -159,7 +165,7 @@ def find_leaks(sets: Mapping[str, Sequence[Utterance]], problems: Problems) -> N
                 )
 
 
-def refuse_leaks(sets: Mapping[str, Sequence[Utterance]]) -> None:
+def refuse_leaks(sets: Mapping[str, Sequence[Utterance]], unit: Unit = Unit.PLACE) -> None:
     problems = Problems()
-    find_leaks(sets, problems)
+    find_leaks(sets, problems, unit)
     problems.raise_if_any()

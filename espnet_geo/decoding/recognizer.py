@@ -45,7 +45,7 @@ class Recognizer:
 
     def __init__(self, bundle: Bundle, head: str | None = None, **search: Any) -> None:
         """`search` holds fields of SearchOptions, which override the bundle's."""
-        self.bundle, self.head = bundle, head
+        self.bundle, self.head = bundle, head or (bundle.default_head if bundle.heads else None)
         if head:
             Locator(bundle, head)  # refuses one that is absent
         self._backbone = backbone = bundle.backbone
@@ -110,7 +110,7 @@ class Recognizer:
         self, speech: Sequence[np.ndarray], locations: Locations | None = None, timed: bool = False
     ) -> Iterator[tuple[int, Transcript]]:
         """Yield (index, result) as batches finish. Takes mono samples at the model's rate."""
-        if locations and not self.bundle.needs_place:
+        if locations and not (self.bundle.needs_place or self.bundle.heads):
             raise InputError(f"{self._backbone.origin}: does not adapt to a place; leave it out")
         features = {}
         for index, samples in enumerate(speech):
@@ -125,7 +125,8 @@ class Recognizer:
 
     def gates(self, places: Sequence[Place] | None) -> Gates:
         adapters = self.bundle.adapters
-        return adapters.gates(self.bundle.coords(places) if places else None) if adapters else []
+        coords = self.bundle.coords(places) if places and self.bundle.needs_place else None
+        return adapters.gates(coords) if adapters else []
 
     def _samples(self, audio: Audio, sample_rate: int | None) -> np.ndarray:
         if (rate := self._backbone.sample_rate) is None:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from espnet_geo.data.audio import seconds_of, streamed
+from espnet_geo.data.readers.drafts import drafts_in
 from espnet_geo.decoding.locator import Location
 from espnet_geo.decoding.recognizer import Recognizer
 from espnet_geo.errors import InputError
@@ -67,7 +68,10 @@ class _Run:
     def transcribe(self, recording: Recording, reached: Callable[[float], object]) -> Interview:
         annotation, folder = recording.annotation(), self._folder
         name, key = folder.name_for(recording), self._key(recording.audio, annotation)
-        kept = kept if (kept := folder.progress(name)).get("key") == key else {"key": key}
+        kept = folder.progress(name)
+        if kept.get("key") != key:
+            # An edited file stays, and may still hold what an earlier model wrote.
+            kept = {"key": key, "earlier_drafts": sorted(drafts_in(kept))}
         if "interview" in kept:
             interview = Interview.from_json(kept["interview"] | {"audio": recording.audio})
         if not kept.get("done"):
@@ -85,8 +89,8 @@ class _Run:
                 for time in self._transcriber.decode(sounds, interview.segments, locations):
                     folder.keep_progress(name, kept | {"interview": interview.as_json()})
                     reached(time)
-            # The interviewer's place is of no more use.
-            folder.keep_progress(name, {"key": key, "interview": interview.as_json(), "done": True})
+            del kept["locations"]  # the interviewer's place is of no more use
+            folder.keep_progress(name, kept | {"interview": interview.as_json(), "done": True})
         if not interview.segments:
             log.warning(f"{recording.audio}: no speech was found")
         for kind in self._options.format:

@@ -1,6 +1,5 @@
 """The output folder: names, work in progress, and never writing over what a person made."""
 
-import hashlib
 import json
 import logging
 import os
@@ -11,24 +10,19 @@ from itertools import chain, count
 from pathlib import Path
 from typing import Any, Self
 
+from espnet_geo.data.readers.drafts import NAMES, STATE, record_path, short_digest
 from espnet_geo.data.text import clean_text
 from espnet_geo.files import locked, read_json, write_text
 from espnet_geo.interviews.inputs import Recording
 
-STATE = ".espnet_geo"
-
 log = logging.getLogger(__name__)
-
-
-def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:20]
 
 
 class OutputFolder:
     def __init__(self, path: Path) -> None:
         self.path, self._state = path, path / STATE
         self.scratch = self._state / "scratch"
-        index = self._state / "names.json"
+        index = self._state / NAMES
         # By name: the audio's path and size.
         self.names: dict[str, tuple[str, int]] = read_json(index) if index.exists() else {}
 
@@ -61,7 +55,7 @@ class OutputFolder:
             if not os.path.exists(owner) and owners_size == size:  # free, or this one has moved
                 break
         self.names[name] = audio, size
-        write_text(self._state / "names.json", json.dumps(self.names))
+        write_text(self._state / NAMES, json.dumps(self.names))
         return name
 
     def _is_twin(self, recording: Recording) -> bool:
@@ -70,7 +64,7 @@ class OutputFolder:
         return os.path.exists(owner) and Path(owner).parent == recording.audio.parent
 
     def _record(self, kind: str, name: str) -> Path:
-        return self._state / kind / f"{_digest(os.fsencode(name))}.json"
+        return record_path(self._state, kind, name)
 
     def progress(self, name: str) -> dict[str, Any]:
         return read_json(path) if (path := self._record("progress", name)).exists() else {}
@@ -88,12 +82,15 @@ class OutputFolder:
 
     def write(self, name: str, suffix: str, text: str) -> Path:
         """Under the next free name, if a person has made or edited the file that is there."""
-        new, marks = _digest(text.encode()), chain(["", ".asr"], (f".asr{n}" for n in count(2)))
+        new, marks = (
+            short_digest(text.encode()),
+            chain(["", ".asr"], (f".asr{n}" for n in count(2))),
+        )
         for mark in marks:
             digests = self._digests(path := self.path / f"{name}{mark}{suffix}")
             if not os.path.lexists(path):
                 break
-            there = _digest(path.read_bytes()) if path.is_file() else None
+            there = short_digest(path.read_bytes()) if path.is_file() else None
             if there == new or (there not in digests and new in digests):
                 return path  # there is nothing new to tell its editor
             if there in digests:

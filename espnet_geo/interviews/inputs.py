@@ -7,16 +7,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from espnet_geo.data import containers
 from espnet_geo.data.readers.elan import read_elan
-from espnet_geo.data.readers.media import SUFFIXES, AudioFinder, files_under
+from espnet_geo.data.readers.media import AUDIO_SUFFIXES, AudioFinder, files_under
 from espnet_geo.data.readers.rttm import read_rttm
 from espnet_geo.data.readers.textgrid import read_textgrid
 from espnet_geo.data.readers.tiers import Transcript
 from espnet_geo.data.text import clean_text
 from espnet_geo.errors import InputError
 
-AUDIO_SUFFIXES = (*SUFFIXES, *containers.SUFFIXES)
 # Where a recording has several kinds, the first is taken.
 _READERS: dict[str, Callable[[Path], list[Transcript]]] = {
     ".eaf": lambda path: [read_elan(path, with_empty=True)],
@@ -94,7 +92,7 @@ class _Pairing:
         self._by_stem: dict[str, list[Recording]] = {}
         for recording in recordings:
             self._by_stem.setdefault(_stem(recording.audio.stem), []).append(recording)
-        self._finder = AudioFinder(None, AUDIO_SUFFIXES)
+        self._finder = AudioFinder()
 
     def named(self, path: Path, *names: str) -> list[Recording]:
         """Those with the first of the names that fits; of several, those in the likest folder."""

@@ -55,7 +55,7 @@ class Adapters(nn.Module):
                 raise InputError(f"the options of {settings.rule} do not fit: {error}") from error
         for path, part in find_front_end(model).items() if settings.front_end else ():
             self.front_end[_name(path)] = copy.deepcopy(part).requires_grad_(True)
-        self._scale = 1.0 if settings.alpha is None else settings.alpha / settings.rank
+        self.scale = 1.0 if settings.alpha is None else settings.alpha / settings.rank
 
     def factors(self) -> Iterator[tuple[str, LowRank]]:
         return iter(_by_path(self.layers).items())
@@ -71,7 +71,7 @@ class Adapters(nn.Module):
         """A view of the model with the adapters on, for the batch that the gates are of."""
         layers = dict(model.named_modules())
         adapted = {
-            path: AdaptedLinear(layers[path], factors, gate, self._scale)
+            path: AdaptedLinear(layers[path], factors, gate, self.scale)
             for (path, factors), gate in zip(self.factors(), gates, strict=True)
         }
         return view(model, adapted | _by_path(self.front_end))
@@ -93,6 +93,6 @@ class Adapters(nn.Module):
         for (path, factors), gate in zip(self.factors(), gates, strict=True):
             layer: Any = folded.get_submodule(path)
             up = factors.up if gate is None else (factors.up * gate).to(factors.up.dtype)
-            weight = torch.addmm(layer.weight, up, factors.down, alpha=self._scale)
+            weight = torch.addmm(layer.weight, up, factors.down, alpha=self.scale)
             layer._parameters = layer._parameters | {"weight": nn.Parameter(weight, False)}
         return folded

@@ -34,6 +34,12 @@ def dtype_for(precision: str, device: str) -> torch.dtype:
     return torch.bfloat16 if is_narrow else torch.float32
 
 
+def has_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    return HAS_BFLOAT16
+
+
 @contextmanager
 def cores_shared_by(jobs: int) -> Iterator[None]:
     """Threads started in the block each take their share of torch's cores."""

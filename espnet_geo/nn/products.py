@@ -28,9 +28,10 @@ HAS_BFLOAT16 = _HAS_ONEDNN and processor_has("avx512_bf16", "amx_bf16")
 
 
 def suits_onednn(x: Tensor) -> bool:
-    """Those operators have no gradient."""
+    """Those operators have no gradient, and autocast does not know them."""
     known = x.dtype == torch.float32 or (x.dtype == torch.bfloat16 and HAS_BFLOAT16)
-    return _HAS_ONEDNN and x.is_cpu and known and not torch.is_grad_enabled()
+    is_plain = not (torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"))
+    return _HAS_ONEDNN and x.is_cpu and known and is_plain
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

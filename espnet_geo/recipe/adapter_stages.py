@@ -35,14 +35,14 @@ def _files_in(folders: list[Path]) -> list[Path]:
 
 def compare(run: Experiment) -> Iterator[Step]:
     candidates, folder = run.config.compare_adapters, run.exp / "adapters"
-    heads = [path for path in map(run.part, HEADS) if path.exists()]
+    heads = [path for path in map(run.part, HEADS) if run.has_places and path.exists()]
     for candidate in candidates:
         yield (training := _training_of(run, candidate))
         part, own = run.part(training.name), folder / candidate.label
         yield Step(
             f"decode_adapter_{candidate.label}",
             Job("adapter_steps:evaluate", part, heads, own),
-            settings=run.config.decoding,
+            settings=run.search,
             inputs=[
                 *run.model_files("finetuned"),
                 *(part, *heads),
@@ -111,7 +111,7 @@ def compose(run: Experiment) -> Iterator[Step]:
         yield Step(
             f"decode_composed_{name}",
             Job("adapter_steps:decode_varieties", own, folder / name),
-            settings=run.config.decoding | {"seed": run.config.data_seed},
+            settings=run.search | {"seed": run.config.data_seed},
             inputs=[*run.model_files("finetuned"), *own, *tables_in(*tested)],
             bulk_inputs=speech_files(*tested),
             folders=[folder / name],

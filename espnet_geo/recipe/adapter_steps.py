@@ -19,11 +19,12 @@ from espnet_geo.files import write_json
 from espnet_geo.geo.places import centre
 from espnet_geo.nn.device import cores_shared_by
 from espnet_geo.nn.weights import count_parameters
+from espnet_geo.recipe.adapter_stages import MORE_FEATURES
 from espnet_geo.recipe.evaluation_steps import assemble, decode_in_jobs, recognizer_for, save_bundle
 from espnet_geo.recipe.experiment import Experiment
 from espnet_geo.recipe.jobs import Once, run_jobs
 from espnet_geo.recipe.studies import time_ways, timed_speech
-from espnet_geo.recipe.training_steps import training_regions
+from espnet_geo.recipe.training_steps import tokens_in, training_regions
 
 
 def _by_label(run: Experiment, utterances: Sequence[Utterance]) -> dict[str, Location]:
@@ -92,9 +93,16 @@ def _decode_composed(
         return dict(run_jobs(run, f"{run.step}_mixed", work, list(pairs), on_device=True))
 
 
+def _composed_bundle(run: Experiment, parts: list[Path]) -> Bundle:
+    bundle = assemble(run, parts)
+    for name in run.varieties:
+        bundle.backbone.allow_tokens(tokens_in(run.features / MORE_FEATURES / f"{name}_train"))
+    return bundle
+
+
 def decode_varieties(run: Experiment, parts: list[Path], folder: Path) -> None:
     """Each set's folder gets its references too."""
-    bundle, part = Once(partial(assemble, run, parts)), run.config.evaluate_on
+    bundle, part = Once(partial(_composed_bundle, run, parts)), run.config.evaluate_on
     recognizer, sets = recognizer_for(run, bundle), {"dialect": kaldi.read_directory(run.evaluated)}
     sets |= {v: kaldi.read_directory(run.data / f"{v}_{part}", False) for v in run.varieties}
     decoded = {

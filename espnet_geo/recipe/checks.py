@@ -19,7 +19,9 @@ from espnet_geo.nn.weights import count_parameters
 from espnet_geo.recipe.config import Candidate, Section
 from espnet_geo.recipe.experiment import Experiment
 from espnet_geo.recipe.feature_steps import first_backbone
+from espnet_geo.recipe.forecast import log_forecast
 from espnet_geo.recipe.head_steps import early_block
+from espnet_geo.recipe.stages import STAGES
 from espnet_geo.recipe.training_steps import untrained_adapters
 from espnet_geo.training import task
 from espnet_geo.training.schedule import check_schedule
@@ -45,13 +47,13 @@ def _check_space(
         80 if features is None else features.size(1),
         4 * count_parameters(backbone.model),
     )
-    cache = 2 * backbone.width * (frames["train"] + frames["dev"]) / 4
+    cache = 2 * backbone.width * (frames["train"] + frames["dev"]) / backbone.stride
     tunes = run.config.trainer_options(run.config.finetuning).get("max_epoch") != 0
     needs = [
         (3, run.features, 4 * bins * sum(frames.values())),
         (4, run.exp / "backbone", weights * (1 if run.backbone else TRAINING_COPIES)),
         (5, run.exp / "finetuned", weights * (TRAINING_COPIES if tunes else 1)),
-        *((8, run.encoder_cache(head), cache) for head in ("crh", "early")),
+        *((8, run.encoder_cache(head), cache) for head in ("crh", "early") if run.has_places),
         (11, run.exp / "model", weights),
     ]
     more = (
@@ -101,3 +103,6 @@ def check_training(run: Experiment, stages: list[int]) -> None:
     for name, options in trainings:
         rate = backbone.features_per_second
         _check_options(options, {u.id: max(1, round(u.seconds * rate)) for u in sets[name]})
+    if run.backbone:
+        needed = [number for number in stages if run.has_places or not STAGES[number].needs_places]
+        log_forecast(run, needed, backbone, sets)

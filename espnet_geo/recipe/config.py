@@ -19,6 +19,11 @@ from espnet_geo.training.schedule import HeadSchedule
 Section = dict[str, Any]
 PLAIN_NAME = re.compile(r"\w[\w.+-]*")
 SHIPPED = Path(__file__).parents[1] / "conf"
+SHIPPABLE = ("best", "lora", "crh_gloria")
+
+
+def merged(*sections: Section) -> Section:
+    return cast(Section, OmegaConf.to_container(OmegaConf.merge(*sections)))
 
 
 @dataclass
@@ -29,10 +34,11 @@ class TokenSettings:
 
 @dataclass
 class AdapterChoice:
-    rank: int = 128
+    rank: int | None = 128  # None: fitted to the corpus
     targets: list[str] | None = None  # None: the feed-forward and cross-attention layers
-    orthogonality: float = 0.8
-    entropy: float = 5.0
+    orthogonality: float = 0.0
+    entropy: float = 0.0
+    random_start: bool = False  # of GLoRIA, as in its paper
 
 
 @dataclass
@@ -73,6 +79,7 @@ class Studies:
 class Config:
     seed: int = 0
     data_seed: int = 0
+    fit_to_corpus: bool = False
     demo: DemoSize = field(default_factory=DemoSize)
     min_recordings: int = 50
     join_seconds: float = 10.0
@@ -94,11 +101,11 @@ class Config:
     studies: Studies = field(default_factory=Studies)
     decoding: Section = field(default_factory=dict)
     evaluate_on: str = "test"
+    ship: str = "best"  # on dev; or the name of the system that the bundle gets
 
     def trainer_options(self, *stage: Section) -> Section:
         """A stage's ESPnet options on top of the shared ones."""
-        merged = OmegaConf.merge({"seed": self.seed}, self.training, *stage)
-        return cast(Section, OmegaConf.to_container(merged))
+        return merged({"seed": self.seed}, self.training, *stage)
 
     def adapter_options(self, candidate: Candidate) -> Section:
         options = self.trainer_options(self.adapter_training, candidate.training)
@@ -113,6 +120,8 @@ class Config:
         if candidate.rule == "gloria":
             weights = {"orthogonality": shared.orthogonality, "entropy": shared.entropy}
             options.setdefault("penalty_weights", weights)
+            if shared.random_start:
+                options["low_rank"]["options"] = {"random_start": True} | candidate.options
         return options
 
     def search_for(self, is_hybrid: bool) -> Section:
@@ -147,12 +156,16 @@ def _layers(path: Path, seen: tuple[Path, ...] = ()) -> list[tuple[Path, Section
     return [*_layers(_locate(str(base), path.parent), (*seen, path.resolve())), (path, settings)]
 
 
-def load_config(name: str, **seeds: int | None) -> Config:
-    merged: DictConfig = OmegaConf.structured(Config)
-    for path, settings in _layers(_locate(name, Path())):
+def load_config(name: str, base: str | None = None, **seeds: int | None) -> Config:
+    """A configuration that says nothing of the model or its training extends `base`."""
+    layers = _layers(_locate(name, Path()))
+    if base and not any(settings.keys() & {"model", "training"} for _, settings in layers):
+        layers = _layers(SHIPPED / f"{base}.yaml") + layers
+    whole: DictConfig = OmegaConf.structured(Config)
+    for path, settings in layers:
         try:
-            merged.merge_with(settings)
-            config = cast(Config, OmegaConf.to_object(merged))
+            whole.merge_with(settings)
+            config = cast(Config, OmegaConf.to_object(whole))
         except (OmegaConfBaseException, TypeError) as error:
             key = getattr(error, "full_key", "")
             raise InputError(f"{path}: {key}: {first_line(error)}") from error
@@ -169,6 +182,10 @@ def _check(config: Config) -> None:
     check_length(config.join_seconds)
     if config.evaluate_on not in ("dev", "test"):
         raise InputError(f"evaluate_on is {config.evaluate_on!r}; give dev or test")
+    if config.adapters.rank is None and not config.fit_to_corpus:
+        raise InputError("adapters.rank is null; give a number, or set fit_to_corpus")
+    if config.ship not in SHIPPABLE:
+        raise InputError(f"ship is {config.ship!r}; give {', '.join(SHIPPABLE)}")
     for name, seed in (("seed", config.seed), ("data_seed", config.data_seed)):
         if not 0 <= seed < 2**31:
             raise InputError(f"{name} is {seed}; give 0 to {2**31 - 1}")

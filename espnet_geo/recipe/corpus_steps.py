@@ -6,20 +6,15 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from espnet_geo.data import kaldi
+from espnet_geo.data.choose_split import CLAIMS, HELD_OUT_BY, choose_split
 from espnet_geo.data.corpus import import_corpus
 from espnet_geo.data.demo import corpus as demo
 from espnet_geo.data.join import join_turns
 from espnet_geo.data.provenance import Provenance, read_provenance, summary
 from espnet_geo.data.speech import archives_behind
-from espnet_geo.data.split import (
-    hold_out_dev,
-    own_split,
-    refuse_leaks,
-    rule_applied,
-    split_corpus,
-    split_speakers,
-)
+from espnet_geo.data.split import hold_out_dev, split_speakers
 from espnet_geo.data.text import DEFAULT_NORMALISER
+from espnet_geo.data.trained import TrainedSpeech
 from espnet_geo.data.utterance import Utterance
 from espnet_geo.errors import InputError, Problems
 from espnet_geo.files import write_text
@@ -31,6 +26,9 @@ from espnet_geo.recipe.prepare import PROBLEMS
 from espnet_geo.reports.corpus import DROPPED, REPORT, write_corpus_report, write_dropped
 
 SYNTHETIC = "synthetic speech from espeak-ng, which says nothing about GCND or real dialects"
+
+# Under this share for training, a run that is after a good model leaves the paper's split.
+LEAST_TRAIN_SHARE = 0.5
 
 log = logging.getLogger(__name__)
 
@@ -80,26 +78,31 @@ def speak(run: Experiment, name: str) -> None:
 
 def split(run: Experiment) -> None:
     turns, provenance = kaldi.read_directory(run.data / "all"), read_provenance(run.data / "all")
-    if long := [turn.seconds for turn in turns if turn.seconds > run.config.max_seconds]:
+    limit = run.config.max_seconds + 1e-4  # times are rounded
+    if long := [turn.seconds for turn in turns if turn.seconds > limit]:
         reason = f"longer than max_seconds, {run.config.max_seconds:g}"
         log.warning(f"  {len(long)} turns are {reason}, and are left out")
         provenance.dropped[reason] = len(long), sum(long)
-        if not (turns := [turn for turn in turns if turn.seconds <= run.config.max_seconds]):
+        if not (turns := [turn for turn in turns if turn.seconds <= limit]):
             raise InputError(f"every turn is {reason}; cut the speech into shorter ones")
-    if any(turn.subset for turn in turns):
-        sets, rule = own_split(turns, run.config.data_seed), "The corpus's own split is kept."
-        if not any(turn.subset == "dev" for turn in turns):
-            rule += " It has no dev set, so a tenth of its training set became one."
-        log.info(f"  {rule}")
-    else:
-        sets = split_corpus(turns, run.config.min_recordings, run.config.data_seed)
-        rule = rule_applied(turns, run.config.min_recordings)
-        rule += f" The data seed is {run.config.data_seed}."
-    refuse_leaks(sets)
-    _refuse_far_places(sets["train"], sets["dev"] + sets["test"])
+    earlier = TrainedSpeech.read(run.backbone) if run.backbone else TrainedSpeech()
+    others = (TrainedSpeech.read(folder) for folder in run.baselines)
+    trained = {key for record in (earlier, *others) for key in record.among(turns)}
+    share = LEAST_TRAIN_SHARE if run.config.fit_to_corpus else 0.0
+    sets, units, rule = choose_split(
+        turns, run.config.min_recordings, run.config.data_seed, trained, share
+    )
+    log.info(f"  {rule}")
+    earlier.adding(sets["train"]).write(run.data / "train")
     outline = read_boundary(run.boundary) if run.boundary else None
-    if outline and not outline.holds(list({turn.known_place for turn in turns})).any():
-        raise InputError(f"{run.boundary}: holds none of the places; GeoJSON puts longitude first")
+    if places := list({turn.place for turn in turns if turn.place}):
+        _refuse_far_places(sets["train"], sets["dev"] + sets["test"])
+        if outline and not outline.holds(places).any():
+            raise InputError(
+                f"{run.boundary}: holds none of the places; GeoJSON puts longitude first"
+            )
+    else:
+        log.info("  The corpus has no coordinates, so it gets plain adapters and no heads.")
     used = {turn.id for members in sets.values() for turn in members}
     if unused := [turn for turn in turns if turn.id not in used]:
         log.info(f"  {len(unused)} turns from regions that are too small to train on are not used")
@@ -112,8 +115,10 @@ def split(run: Experiment) -> None:
                 sets[name], seconds, run.audio("joined") / name, run.nj, run.config.max_seconds
             )
             kaldi.write_table(run.data / name / "utt2turns", members)
-        _write(run, name, sets[name], Provenance(provenance.choices))
+        unit = {HELD_OUT_BY: units[name]} if name in units else {}
+        _write(run, name, sets[name], Provenance(provenance.choices | unit))
     _remove_unused(run.audio("joined"), [u for members in sets.values() for u in members])
+    rule += f" About the test set: {CLAIMS[units['test']]}"
     report = run.data / "report"
     write_corpus_report(
         report, sets | {"unused": unused}, provenance, f"../all/{DROPPED}", rule, outline

@@ -7,16 +7,30 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from espnet_geo.backbones.model_files import model_files
+from espnet_geo.backbones.model_files import bundle_files, model_files
 from espnet_geo.backbones.sources import model_name
 from espnet_geo.data import kaldi
-from espnet_geo.recipe.experiment import HEADS, SYSTEMS, TRAINED, Experiment
+from espnet_geo.data.provenance import PROVENANCE
+from espnet_geo.data.trained import TRAINED_SPEECH
+from espnet_geo.recipe.experiment import HEADS, Experiment, System
 from espnet_geo.recipe.planning import speech_files, tables_in
 from espnet_geo.recipe.records import Job, Record, Step, Where
 
 
+def _files_of(run: Experiment, *systems: System) -> list[Path]:
+    return [path for s in systems for path in (*run.model_files(s.backbone), *run.parts_of(s))]
+
+
 def decode(run: Experiment) -> Iterator[Step]:
-    for name, system in SYSTEMS.items():
+    yield Step(
+        "choose",
+        Job("choice:choose"),
+        settings=run.config.decoding | {"ship": run.config.ship, "systems": list(run.candidates)},
+        inputs=[*_files_of(run, *run.candidates.values()), *tables_in(run.data / "dev")],
+        bulk_inputs=speech_files(run.data / "dev"),
+        folders=[run.choice_file.parent],
+    )
+    for name, system in run.systems.items():
         told = ["utt2coords"] if system.places in ("true", "shuffled") else []
         tables = tables_in(run.evaluated, names=(*kaldi.SPEECH_TABLES, *told))
         if system.places == "centre":
@@ -24,8 +38,8 @@ def decode(run: Experiment) -> Iterator[Step]:
         yield Step(
             f"decode_{name}",
             Job("evaluation_steps:decode", name),
-            settings=run.config.decoding | {"seed": run.config.seed},
-            inputs=[*run.model_files(system.backbone), *run.parts_of(system), *tables],
+            settings=run.search | {"seed": run.config.seed},
+            inputs=[*_files_of(run, system), *tables],
             bulk_inputs=speech_files(run.evaluated),
             folders=[run.exp / "decode" / name],
         )
@@ -36,7 +50,9 @@ def decode(run: Experiment) -> Iterator[Step]:
             Job("evaluation_steps:decode_baseline", folder, name),
             settings=run.choices_for(folder),
             inputs=tables_in(run.evaluated, names=kaldi.SPEECH_TABLES),
-            bulk_inputs=chain(model_files(folder), speech_files(run.evaluated)),
+            bulk_inputs=chain(
+                model_files(folder), bundle_files(folder), speech_files(run.evaluated)
+            ),
             folders=[run.exp / "decode" / name],
         )
 
@@ -46,11 +62,11 @@ def _whole_model(run: Experiment) -> list[Path]:
 
 
 def bundle(run: Experiment) -> Iterator[Step]:
-    job, inputs = (
-        Job("evaluation_steps:write_bundle"),
-        [*run.note_files, *_whole_model(run)],
-    )
-    yield Step("bundle", job, run.config.decoding, inputs, [run.exp / "model"], trains=True)
+    job, heads = Job("evaluation_steps:write_bundle"), map(run.part, HEADS)
+    inputs = [*run.note_files, run.choice_file, *_files_of(run, *run.candidates.values())]
+    inputs += [*heads] if run.has_places else []
+    inputs += [run.data / "train" / TRAINED_SPEECH, run.data / "dev" / PROVENANCE]
+    yield Step("bundle", job, run.search, inputs, [run.exp / "model"], trains=True)
 
 
 def _study(run: Experiment, name: str, settings: dict[str, Any], inputs: list[Path]) -> Step:
@@ -71,14 +87,14 @@ def _gloria(run: Experiment) -> list[Path]:
 def location(run: Experiment) -> Iterator[Step]:
     heads = [*run.model_files("finetuned"), *map(run.part, HEADS)]
     yield _study(run, "location", {"durations": run.config.studies.durations}, heads)
-    cost = _study(run, "cost", run.config.decoding, _whole_model(run))
+    cost = _study(run, "cost", run.search, _whole_model(run))
     yield replace(cost, where=Where.DEVICE_JOB)
 
 
 def perturbation(run: Experiment) -> Iterator[Step]:
     settings = {"radii_km": run.config.studies.radii_km, "seed": run.config.seed}
     area = run.boundary or run.data / "all" / "utt2coords"
-    yield _study(run, "perturbation", run.config.decoding | settings, [*_gloria(run), area])
+    yield _study(run, "perturbation", run.search | settings, [*_gloria(run), area])
 
 
 def atlas(run: Experiment) -> Iterator[Step]:
@@ -87,7 +103,7 @@ def atlas(run: Experiment) -> Iterator[Step]:
 
 
 def words(run: Experiment) -> Iterator[Step]:
-    settings = run.config.decoding | {"utterances": run.config.studies.word_utterances}
+    settings = run.search | {"utterances": run.config.studies.word_utterances}
     yield _study(run, "words", settings, [*_gloria(run), run.atlas_file])
 
 
@@ -107,8 +123,8 @@ def _current_studies(run: Experiment) -> list[str]:
 
 
 def score(run: Experiment) -> Iterator[Step]:
-    studies = _current_studies(run)
-    located = (name for name, system in SYSTEMS.items() if system.head)
+    studies = _current_studies(run) if run.has_places else []
+    located = (name for name, system in run.systems.items() if system.head)
     yield Step(
         "score",
         Job("report:write_report", studies),
@@ -116,10 +132,11 @@ def score(run: Experiment) -> Iterator[Step]:
         inputs=[
             *run.note_files,
             *tables_in(run.evaluated, run.data / "train"),
-            *map(run.hypotheses, (*SYSTEMS, *run.outside_systems())),
+            *map(run.hypotheses, (*run.systems, *run.outside_systems())),
             *(run.hypotheses(name).with_name("coords") for name in located),
-            *map(run.summary, TRAINED),
-            *map(run.record, ("gloria", "crh", "finetuned", "decode_lora")),
+            run.choice_file,
+            *map(run.summary, run.trained),
+            *map(run.record, run.compared_steps),
             *(path for name in studies for path in sorted(run.study(name).iterdir())),
             *filter(None, [run.boundary]),
         ],

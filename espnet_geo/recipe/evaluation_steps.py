@@ -10,26 +10,41 @@ from random import Random
 from espnet_geo.backbones.loading import load_backbone
 from espnet_geo.bundle import Bundle
 from espnet_geo.data import kaldi
+from espnet_geo.data.trained import TrainedSpeech
 from espnet_geo.data.utterance import Utterance, group_by
 from espnet_geo.decoding import directory
 from espnet_geo.decoding.locator import Location
 from espnet_geo.decoding.recognizer import Recognizer, Transcript
 from espnet_geo.errors import Problems
+from espnet_geo.files import read_json
 from espnet_geo.geo.places import centre
 from espnet_geo.nn.device import cores_shared_by
+from espnet_geo.recipe.config import Section
 from espnet_geo.recipe.experiment import HEADS, SYSTEMS, Experiment, System
 from espnet_geo.recipe.jobs import Once, run_jobs
+from espnet_geo.recipe.report import choice_text
 from espnet_geo.reports.maps import landmarks
 
 MOST_LANDMARKS = 60
 
 
-def assemble(run: Experiment, parts: Iterable[Path], backbone: str = "finetuned") -> Bundle:
+def assemble(
+    run: Experiment,
+    parts: Iterable[Path],
+    backbone: str = "finetuned",
+    search: Section | None = None,
+) -> Bundle:
+    """`search` adds to the configuration's options. By default it is what was chosen on dev."""
     loaded = load_backbone(run.exp / backbone)
-    bundle = Bundle(loaded, search=run.config.search_for(loaded.has_ctc and loaded.has_decoder))
+    given = run.config.search_for(loaded.has_ctc and loaded.has_decoder)
+    bundle = Bundle(loaded, search=given | (run.chosen_search if search is None else search))
     for path in parts:
         bundle.add(path)
     return bundle
+
+
+def system_bundle(run: Experiment, system: System, search: Section | None = None) -> Once[Bundle]:
+    return Once(partial(assemble, run, run.parts_of(system), system.backbone, search))
 
 
 def shuffle_places[P](places: Mapping[str, P], seed: int) -> dict[str, P]:
@@ -62,16 +77,20 @@ def decode_in_jobs(
 
 
 def _by_speaker(
-    run: Experiment, recognizer: Once[Recognizer], utterances: Sequence[Utterance]
+    run: Experiment,
+    name: str,
+    recognizer: Once[Recognizer],
+    folder: Path,
+    utterances: Sequence[Utterance],
 ) -> dict[str, Location]:
-    groups = directory.groups_for("speaker", run.evaluated, utterances)
+    groups = directory.groups_for("speaker", folder, utterances)
 
     def locate(_: int, shard: Sequence[list[Utterance]]) -> Iterable[dict[str, Location]]:
         return (directory.pooled_locations(recognizer(), said, groups) for said in shard)
 
     speakers = list(group_by(utterances, lambda utterance: groups[utterance.id]).values())
     with cores_shared_by(run.nj):
-        found = run_jobs(run, f"locate_{run.step}", locate, speakers, on_device=True)
+        found = run_jobs(run, f"locate_{name}", locate, speakers, on_device=True)
     return {key: location for own in found for key, location in own.items()}
 
 
@@ -86,23 +105,35 @@ def _told(
     return shuffle_places(true, run.config.seed) if true and system.places == "shuffled" else true
 
 
-def decode(run: Experiment, name: str) -> None:
-    system, problems = SYSTEMS[name], Problems()
-    utterances = kaldi.read_speech(run.evaluated, problems)
-    problems.raise_if_any()
-    bundle = Once(partial(assemble, run, run.parts_of(system), system.backbone))
+def decode_with(
+    run: Experiment,
+    name: str,
+    system: System,
+    bundle: Once[Bundle],
+    folder: Path,
+    utterances: Sequence[Utterance],
+) -> dict[str, Transcript]:
+    """Decode utterances of the data directory `folder`, in shards called `name`."""
     recognizer, locations = recognizer_for(run, bundle, system.head), None
     if system.places:
         locations = _told(run, system, bundle(), utterances)
     elif system.pooled:
-        locations = _by_speaker(run, recognizer, utterances)
-    transcripts = decode_in_jobs(run, f"decode_{name}", recognizer, utterances, locations)
+        locations = _by_speaker(run, name, recognizer, folder, utterances)
+    return decode_in_jobs(run, name, recognizer, utterances, locations)
+
+
+def decode(run: Experiment, name: str) -> None:
+    system, problems = SYSTEMS[name], Problems()
+    utterances = kaldi.read_speech(run.evaluated, problems)
+    problems.raise_if_any()
+    bundle = system_bundle(run, system)
+    transcripts = decode_with(run, f"decode_{name}", system, bundle, run.evaluated, utterances)
     directory.write_results(run.exp / "decode" / name, transcripts, bundle(), bool(system.head))
 
 
 def decode_baseline(run: Experiment, folder: Path, name: str) -> None:
     """A model as it was published, with its own search settings."""
-    bundle = Once(lambda: Bundle(load_backbone(folder, run.choices_for(folder))))
+    bundle = Once(lambda: Bundle.load(folder, load_backbone(folder, run.choices_for(folder))))
     utterances = kaldi.read_directory(run.evaluated)
     transcripts = decode_in_jobs(
         run, f"decode_{name}", recognizer_for(run, bundle), utterances, None
@@ -112,10 +143,29 @@ def decode_baseline(run: Experiment, folder: Path, name: str) -> None:
 
 def save_bundle(run: Experiment, bundle: Bundle, folder: Path) -> None:
     names = landmarks(kaldi.read_directory(run.data / "train"))
-    replace(bundle, note=run.note(), landmarks=dict(islice(names.items(), MOST_LANDMARKS))).save(
-        folder
-    )
+    replace(
+        bundle,
+        note=run.note(),
+        landmarks=bundle.landmarks or dict(islice(names.items(), MOST_LANDMARKS)),
+        trained_speech=TrainedSpeech.read(run.data / "train"),
+    ).save(folder)
 
 
 def write_bundle(run: Experiment) -> None:
-    save_bundle(run, assemble(run, map(run.part, ("gloria", *HEADS))), run.exp / "model")
+    """The system that was chosen on dev, with every head that fits it."""
+    system = SYSTEMS[read_json(run.choice_file)["chosen"]["system"]]
+    if system.backbone == "backbone":
+        bundle = replace(
+            Bundle.load(run.exp / "backbone"), search=system_bundle(run, system)().search
+        )
+    else:
+        bundle = system_bundle(run, system)()
+    # The heads read the fine-tuned encoder.
+    reads_it = system.backbone == "finetuned" or "finetuned" not in run.systems
+    if run.has_places and reads_it and bundle.bounds in (None, run.bounds()):
+        for path in map(run.part, HEADS):
+            bundle.add(path)
+    # The demo and the paper keep each command's usual head.
+    head = system.head if run.config.fit_to_corpus else None
+    chosen = replace(bundle, default_head=head or bundle.default_head, choice=choice_text(run))
+    save_bundle(run, chosen, run.exp / "model")

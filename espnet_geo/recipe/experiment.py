@@ -1,11 +1,12 @@
 """One run's options, and where its files go."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
-from espnet_geo.backbones.model_files import is_whisper, saved_files
+from espnet_geo.backbones.model_files import bundle_files, is_whisper, saved_files
 from espnet_geo.data.kaldi import LABEL_TABLES, split_folders, table_files
 from espnet_geo.data.options import CorpusOptions
 from espnet_geo.errors import InputError
@@ -72,6 +73,7 @@ class Experiment:
     num_nodes: int = 1
     nj: int = 1
     slurm: Slurm | None = None
+    has_places: bool = True  # enough to learn from; known once the corpus is split
     # These two are set for each step, where it runs.
     step: str = ""
     team: Team = ALONE
@@ -83,9 +85,8 @@ class Experiment:
             flags := [name for name, value in vars(self.reading).items() if value]
         ):
             raise InputError(f"--{flags[0]} says how to read a corpus; give one with --corpus")
-        if self.language and not any(
-            map(is_whisper, filter(None, (self.backbone, *self.baselines)))
-        ):
+        is_for_whisper = any(map(is_whisper, filter(None, (self.backbone, *self.baselines))))
+        if self.language and not (is_for_whisper or self.awaits_backbone):
             raise InputError("--language is for Whisper; leave it out")
         if self.num_nodes > 1 and self.ngpu and not self.slurm:
             raise InputError("--num_nodes with GPUs needs --slurm")
@@ -104,6 +105,66 @@ class Experiment:
                 "this configuration needs --backbone, or --standard_corpus to train one; "
                 "to change only some of the demo's settings, start it with `extends: demo`"
             )
+
+    @property
+    def awaits_backbone(self) -> bool:
+        """A dry run does not download the default one."""
+        return bool(self.backbone and not self.backbone.is_dir())
+
+    @property
+    def start_files(self) -> list[Path]:
+        """Stage 4's copies of what a bundle that is the backbone holds besides that."""
+        given = bundle_files(self.backbone) if self.backbone else []
+        return [self.exp / "backbone" / path.name for path in given]
+
+    @property
+    def systems(self) -> dict[str, System]:
+        """The rows of this run's tables."""
+        is_tuned = self.config.trainer_options(self.config.finetuning).get("max_epoch") != 0
+        systems = {
+            name: system
+            for name, system in SYSTEMS.items()
+            if (self.has_places or system.adapters != "gloria")
+            and (is_tuned or name != "finetuned")
+        }
+        if any(path.name == "adapters.safetensors" for path in self.start_files):
+            systems["pretrained"] = replace(systems["pretrained"], title="Earlier bundle")
+        return systems
+
+    @property
+    def candidates(self) -> dict[str, System]:
+        """The systems that the bundle may get, the simplest first. None needs metadata."""
+        names = ["pretrained", "finetuned", "lora", "crh_gloria"]
+        names += ["distribution_pooled"] * self.config.fit_to_corpus
+        return {name: system for name, system in self.systems.items() if name in names}
+
+    @property
+    def trained(self) -> dict[str, str]:
+        """The titles of the stages that train on the corpus."""
+        plain = ("finetuned", "lora")
+        return {name: title for name, title in TRAINED.items() if self.has_places or name in plain}
+
+    @property
+    def compared_steps(self) -> list[str]:
+        """Those whose settings `compare` shows."""
+        return ["finetuned", *(["gloria", "crh"] if self.has_places else ["lora"]), "decode_lora"]
+
+    @property
+    def choice_file(self) -> Path:
+        return self.exp / "choice" / "choice.json"
+
+    @property
+    def chosen_search(self) -> dict[str, Any]:
+        """What dev added to the configuration's search options."""
+        return read_json(self.choice_file)["chosen"]["search"] if self.choice_file.exists() else {}
+
+    @property
+    def search(self) -> dict[str, Any]:
+        return self.config.decoding | self.chosen_search
+
+    @property
+    def language_file(self) -> Path:
+        return self.exp / "tokens" / "language.json"
 
     @property
     def sources(self) -> list[Path]:
@@ -188,6 +249,9 @@ class Experiment:
     def bounds(self) -> Bounds:
         return Bounds(**read_json(self.bounds_file))
 
+    def bounds_if_any(self) -> Bounds | None:
+        return self.bounds() if self.has_places else None
+
     @property
     def note_files(self) -> list[Path]:
         return [self.data / "all" / NOTE, self.exp / "backbone" / NOTE]
@@ -223,6 +287,8 @@ class Experiment:
         return self.exp / stage / ("head.safetensors" if stage in HEADS else "adapters.safetensors")
 
     def parts_of(self, system: System) -> list[Path]:
+        if system.backbone == "backbone":
+            return [path for path in self.start_files if path.suffix == ".safetensors"]
         return [self.part(stage) for stage in (system.adapters, system.head) if stage]
 
     def summary(self, stage: str) -> Path:

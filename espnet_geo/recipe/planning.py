@@ -76,15 +76,14 @@ def training_step(
 ) -> Step:
     """A step that goes through ESPnet's trainer."""
     adapts = "low_rank" in settings
-    places = [run.features / part / "coords" for part in sets if adapts and part in SETS]
+    places = [run.bounds_file, *(run.features / part / "coords" for part in sets if part in SETS)]
     return Step(
         name,
         job,
         settings,
         inputs=[
             *start,
-            *[run.bounds_file] * adapts,
-            *places,
+            *(places if adapts and run.has_places else ()),
             *(run.features / part / file for part in sets for file in FEATURE_FILES),
         ],
         bulk_inputs=archives_of(run, *sets),
@@ -100,4 +99,5 @@ def adapter_step(
 ) -> Step:
     """`sets` start with those for training and validation."""
     job = Job("training_steps:train_adapters", name, options, sets)
-    return training_step(run, name, job, options, run.model_files("finetuned"), sets)
+    start = [*run.model_files("finetuned"), *run.start_files]
+    return training_step(run, name, job, options, start, sets)

@@ -4,11 +4,14 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from espnet_geo.data import kaldi
-from espnet_geo.data.split import refuse_leaks
+from espnet_geo.data.choose_split import CLAIMS, HELD_OUT_BY
+from espnet_geo.data.provenance import read_provenance
+from espnet_geo.data.split import Unit, refuse_leaks
+from espnet_geo.data.trained import TRAINED_SPEECH
 from espnet_geo.files import read_json
 from espnet_geo.geo.area import read_boundary
 from espnet_geo.geo.places import Place, centre
-from espnet_geo.recipe.experiment import HEADS, SYSTEMS, TRAINED, Experiment
+from espnet_geo.recipe.experiment import HEADS, Experiment
 from espnet_geo.reports import recognition
 from espnet_geo.reports.atlas import write_atlas, write_words
 from espnet_geo.reports.compare import Scores
@@ -27,10 +30,47 @@ from espnet_geo.scoring.word_errors import References
 _STUDY_STAGES = {"location": 12, "cost": 12, "perturbation": 13, "atlas": 14, "words": 15}
 
 
+def _held_out_by(run: Experiment, name: str) -> Unit:
+    return Unit(read_provenance(run.data / name).choices.get(HELD_OUT_BY, Unit.PLACE))
+
+
+def _claim(run: Experiment, name: str) -> str:
+    """What the set `name` shares with the speech that was trained on."""
+    claim, start = CLAIMS[_held_out_by(run, name)], {path.name for path in run.start_files}
+    if TRAINED_SPEECH in start:
+        return f"{claim} The backbone was not trained on it either, but may know its speakers."
+    if start:
+        return f"{claim} The backbone keeps no record of its training, and may have heard it."
+    return claim
+
+
+def choice_text(run: Experiment) -> str:
+    """The comparison on dev that chose the bundle's system, as Markdown."""
+    choice = read_json(run.choice_file)
+    rows: list[list[Cell]] = [
+        [
+            run.systems[trial["system"]].title,
+            ", ".join(f"{name} {value}" for name, value in trial["search"].items()) or "as set",
+            trial["wer"],
+            "yes" if trial == choice["chosen"] else None,
+        ]
+        for trial in choice["trials"]
+    ]
+    why = "did best" if run.config.ship == "best" else "the configuration names, and how it did"
+    table = ResultTable(["System", "Search", "WER on dev", "In the bundle"], rows).markdown()
+    return (
+        f"The bundle has the system that {why} on {choice['words']:,} words of the dev set.\n"
+        f"{_claim(run, 'dev')}\n\n{table}"
+    )
+
+
 def evaluation_set(run: Experiment) -> EvaluationSet:
     evaluated, train = kaldi.read_directory(run.evaluated), kaldi.read_directory(run.data / "train")
     # The directories may have been edited since the split.
-    refuse_leaks({"train": train, run.config.evaluate_on: evaluated})
+    refuse_leaks(
+        {"train": train, run.config.evaluate_on: evaluated},
+        _held_out_by(run, run.config.evaluate_on),
+    )
     return EvaluationSet(evaluated, References(run.evaluated / "text"), train)
 
 
@@ -40,15 +80,18 @@ def write_report(run: Experiment, studies: Collection[str]) -> None:
     entries = dict(_entries(run, test))
     page = Document(run.exp / "RESULTS.md", run.exp / "results", run.note())
     _write_summary(page, run, test, entries)
-    recognition.write_error_rates(page, test, entries)
+    if run.has_places:
+        recognition.write_error_rates(page, test, entries)
     recognition.write_comparison(page, test, entries)
     recognition.write_listings(page, test, entries)
     _write_parameters(page, run)
-    _write_studies(page, run, test, entries[ORACLE].scored, studies)
+    if run.has_places:
+        _write_gate_spread(page, run)
+        _write_studies(page, run, test, entries[ORACLE].scored, studies)
     errors = {
         entry.title: test.by_speaker(entry.scored.errors).tolist() for entry in entries.values()
     }
-    steps = ("finetuned", "gloria", "crh", "decode_lora")
+    steps = run.compared_steps
     settings = {step.partition("_")[0]: read_json(run.record(step))["settings"] for step in steps}
     words = test.by_speaker(test.words).tolist()
     Scores(test.fingerprint, run.note(), settings, words, errors).write(page.folder)
@@ -57,7 +100,7 @@ def write_report(run: Experiment, studies: Collection[str]) -> None:
 
 
 def _entries(run: Experiment, test: EvaluationSet) -> Iterator[tuple[str, Entry]]:
-    for name, system in SYSTEMS.items():
+    for name, system in run.systems.items():
         places: dict[str, Place] | None = None
         if system.head:
             coords = kaldi.Table(run.hypotheses(name).with_name("coords"))
@@ -71,27 +114,51 @@ def _entries(run: Experiment, test: EvaluationSet) -> Iterator[tuple[str, Entry]
 
 
 def _write_summary(page: Document, run: Experiment, test: EvaluationSet, entries: Entries) -> None:
-    places = len({utterance.place for utterance in test.utterances})
+    places = len({utterance.place for utterance in test.utterances if utterance.place})
     page.say(
         f"# Results of {markdown_text(run.name)}",
         markdown_text(run.note()),
         f"Error rates are in percent, on the {run.config.evaluate_on} set: "
         f"{test.words.sum():,} words in {len(test.utterances):,} utterances, "
-        f"by {test.speakers.max() + 1} speakers from {places} places.\n"
-        "No speaker or place in it was trained on. Text is normalised with "
+        f"by {test.speakers.max() + 1} speakers{f' from {places} places' * bool(places)}.\n"
+        f"{_claim(run, run.config.evaluate_on)} Text is normalised with "
         f"`{test.references.normaliser}`.",
     )
     page.table("summary", recognition.main_table(test, entries))
+    if not run.has_places:
+        page.say(
+            "There are too few places with coordinates to learn from and hold out, so the adapters "
+            "are plain LoRA, and nothing locates a speaker.\n"
+            "Intervals come from resampling speakers, and mean little where those are few.",
+            choice_text(run),
+        )
+        return
     page.say(
         "CRH+GLoRIA is the paper's method, and locates each utterance alone. The rows below it go "
         'beyond the paper; "by speaker" hears\nup to 60 s of the speaker, which no other row does. '
         "The gap is that from LoRA to GLoRIA at the true place, if GLoRIA leads.\n"
-        "Intervals come from resampling speakers."
+        "Intervals come from resampling speakers.",
+        choice_text(run),
     )
 
 
+def _write_gate_spread(page: Document, run: Experiment) -> None:
+    spread = read_json(run.summary("gloria"))["spread"]
+    rows: list[list[Cell]] = [
+        ["A gate's standard deviation, % of its mean", 100 * spread["gates"]],
+        ["Distance of a place's update from the mean update, %", 100 * spread["update"]],
+        [f"Rank channels in use, of {spread['rank']}", spread["components"]],
+    ]
+    page.say(
+        "## How far the gates vary with the place",
+        "Over the training places, as means over the layers. With no distance, GLoRIA is LoRA. "
+        "Whether the differences help shows in the true place's lead over the shuffled one.",
+    )
+    page.table("gate_spread", ResultTable(["Measure", "Value"], rows))
+
+
 def _write_parameters(page: Document, run: Experiment) -> None:
-    counts = {title: read_json(run.summary(stage)) for stage, title in TRAINED.items()}
+    counts = {title: read_json(run.summary(stage)) for stage, title in run.trained.items()}
     rows: list[list[Cell]] = [
         [title, count["trainable"], f"{100 * count['trainable'] / count['backbone']:.2f}"]
         for title, count in counts.items()

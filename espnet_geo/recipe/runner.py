@@ -9,11 +9,19 @@ from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
+from espnet_geo.backbones.model_files import is_whisper
+from espnet_geo.backbones.sources import model_name
+from espnet_geo.data import kaldi
+from espnet_geo.data.choose_split import HELD_OUT_BY
 from espnet_geo.data.demo.corpus import require_espeak
+from espnet_geo.data.provenance import read_provenance
+from espnet_geo.data.split import Unit
+from espnet_geo.data.utterance import SETS
 from espnet_geo.errors import InputError
 from espnet_geo.files import copy_file, locked, read_text, remove_partial
 from espnet_geo.recipe.config import PLAIN_NAME
 from espnet_geo.recipe.experiment import SYSTEMS, Experiment
+from espnet_geo.recipe.fitting import fitted_config
 from espnet_geo.recipe.launch import launch
 from espnet_geo.recipe.records import Job, Record, Step, Where
 from espnet_geo.recipe.slurm import refuse_earlier_jobs
@@ -22,7 +30,9 @@ from espnet_geo.scoring.word_errors import References
 
 OWNER_MARK = ".espnet_geo"
 FULL_BYTES = 100_000
-SCORING_STAGE, STUDIES = 10, range(12, 16)
+SPLIT_STAGE, SCORING_STAGE, STUDIES = 2, 10, range(12, 16)
+LEAST_PLACES = 3
+_NO_PLACES = f"skipped, as it needs {LEAST_PLACES} places to train on, and others for dev and test"
 
 log = logging.getLogger(__name__)
 
@@ -37,15 +47,57 @@ def _numbers(run: Experiment, first: int, last: int) -> list[int]:
     return numbers + [SCORING_STAGE] * any(number in STUDIES for number in numbers)
 
 
+def _after_split(run: Experiment) -> Experiment:
+    """The run with what follows from its training set, once there is one."""
+    if not all((run.data / name / "utt2spk").exists() for name in SETS):
+        return run
+    sets = {name: kaldi.read_directory(run.data / name) for name in SETS}
+    train, dev, test = ({u.place for u in sets[name] if u.place} for name in SETS)
+    units = {read_provenance(run.data / n).choices.get(HELD_OUT_BY, Unit.PLACE) for n in SETS[1:]}
+    has_places = bool(len(train) >= LEAST_PLACES and dev and test and units == {Unit.PLACE})
+    config = run.config
+    if config.fit_to_corpus:
+        config = fitted_config(
+            config,
+            bool(run.backbone and is_whisper(run.backbone)),
+            sum(utterance.seconds for utterance in sets["train"]),
+            len(sets["train"]),
+            on_gpu=bool(run.ngpu),
+            may_finetune=not run.parts_of(SYSTEMS["pretrained"]),
+        )
+    return replace(run, config=config, has_places=has_places)
+
+
+def _stages(run: Experiment, numbers: list[int]) -> Iterator[tuple[int, Experiment]]:
+    """Each number with the run as it stands once the stages before it are done."""
+    yield from ((number, run) for number in numbers if number <= SPLIT_STAGE)
+    if later := [number for number in numbers if number > SPLIT_STAGE]:
+        run = _after_split(run)
+    yield from ((number, run) for number in later)
+
+
+def _backbone_line(run: Experiment) -> str:
+    if run.awaits_backbone:
+        return f"Backbone: {run.backbone}, which a real run downloads"
+    if run.backbone:
+        return f"Backbone: {model_name(run.backbone)}"
+    return f"Backbone: trained in stage 4, on {run.standard_corpus or 'synthetic speech'}"
+
+
 def run_stages(run: Experiment, first: int, last: int, outside: Mapping[str, Path] = {}) -> None:
     """`outside` has other systems' hypotheses by name. They stay in the tables of later runs."""
     numbers = _numbers(run, first, last)
     _check_outside(outside, SCORING_STAGE in numbers)
+    log.info(_backbone_line(run))
     with _owning(run):
-        check_machine = cache(partial(_check_machine, run, numbers))
-        check_training = cache(partial(Job("checks:check_training", numbers), run))
-        for number in numbers:
+        check_machine, is_checked = cache(partial(_check_machine, run, numbers)), False
+        for number, run in _stages(run, numbers):  # noqa: B020
             log.info(f"Stage {number}: {STAGES[number].title}")
+            if number > SPLIT_STAGE and not run.has_places:
+                _refuse_needed_places(run)
+                if STAGES[number].needs_places:
+                    log.info(f"  {_NO_PLACES}")
+                    continue
             for name, path in outside.items() if number == SCORING_STAGE else ():
                 References(run.evaluated / "text").hypotheses(path)
                 copy_file(path, run.hypotheses(name))
@@ -55,12 +107,23 @@ def run_stages(run: Experiment, first: int, last: int, outside: Mapping[str, Pat
                     log.info(f"  {step.name}: up to date")
                     continue
                 check_machine()
-                if step.name == "features" or step.where is Where.TEAM or number > max(STUDIES):
-                    check_training()
+                trains = step.name == "features" or step.where is Where.TEAM
+                if (trains or number > max(STUDIES)) and not is_checked:
+                    Job("checks:check_training", numbers)(run)
+                    is_checked = True
                 _run(run, number, step, record)
     for page in map(run.exp.joinpath, filter(None, (STAGES[n].page for n in sorted(set(numbers))))):
         summary = read_text(page).partition("\n## ")[0]
         print(f"\n{summary}\nAll tables and figures are in {page}")
+
+
+def _refuse_needed_places(run: Experiment) -> None:
+    if run.config.ship not in ("best", *run.candidates):
+        raise InputError(
+            f"{run.config.ship}, which this configuration ships, needs coordinates, with "
+            f"{LEAST_PLACES} places to train on and others to hold out; "
+            "add them, or set `ship: best`"
+        )
 
 
 def _why_stale(run: Experiment, step: Step, inputs_will_come: bool) -> str | None:
@@ -73,8 +136,15 @@ def list_stages(run: Experiment, first: int, last: int) -> None:
     """Say what would run, and why. Nothing is written."""
     numbers, rewritten = _numbers(run, first, last), dict[Path, str]()
     _check_machine(run, numbers)
-    for number in numbers:
+    print(_backbone_line(run))
+    for number, run in _stages(run, numbers):  # noqa: B020
         print(f"Stage {number}: {STAGES[number].title}")
+        if run.awaits_backbone and number > SPLIT_STAGE:
+            print("  would run, once the backbone is downloaded")
+            continue
+        if STAGES[number].needs_places and not run.has_places:
+            print(f"  would be {_NO_PLACES}")
+            continue
         for step in STAGES[number].steps(run):
             read = (folder for path in step.inputs for folder in path.resolve().parents)
             earlier = next(filter(None, map(rewritten.get, read)), None)

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from espnet_geo.backbones.model_files import model_files
+from espnet_geo.backbones.model_files import bundle_files, model_files
 from espnet_geo.data import kaldi
+from espnet_geo.data.trained import TRAINED_SPEECH
 from espnet_geo.data.utterance import SETS
 from espnet_geo.recipe import adapter_stages
 from espnet_geo.recipe import evaluation_stages as evaluation
@@ -36,12 +38,18 @@ def _data(run: Experiment) -> Iterator[Step]:
 
 def _split(run: Experiment) -> Iterator[Step]:
     settings = {"seed": run.config.data_seed, "min_recordings": run.config.min_recordings}
+    settings |= {"fit_to_corpus": True} if run.config.fit_to_corpus else {}
+    trained = [folder / TRAINED_SPEECH for folder in filter(None, (run.backbone, *run.baselines))]
     yield Step(
         "split",
         Job("corpus_steps:split"),
         settings=settings
         | {"join_seconds": run.join_seconds, "max_seconds": run.config.max_seconds},
-        inputs=[*tables_in(run.data / "all"), *filter(None, [run.boundary])],
+        inputs=[
+            *tables_in(run.data / "all"),
+            *filter(None, [run.boundary]),
+            *filter(Path.is_file, trained),
+        ],
         folders=[run.data / "report", *(run.data / name for name in SETS)],
         reused=run.audio("joined"),
         bulk_inputs=speech_files(run.data / "all"),
@@ -67,7 +75,11 @@ def _features(run: Experiment) -> Iterator[Step]:
         settings |= {"tokens": asdict(run.config.tokens), "model": run.config.model}
         inputs = [run.data / name / "text" for name in ("train", "standard_train")]
     job = Job("feature_steps:make_tokens")
-    yield Step("tokens", job, settings, inputs, [run.exp / "tokens"], where=Where.PROCESSOR_JOB)
+    step = Step("tokens", job, settings, inputs, [run.exp / "tokens"], where=Where.PROCESSOR_JOB)
+    if run.backbone:  # whose language may have to be found
+        heard = tables_in(run.data / "train", names=kaldi.SPEECH_TABLES)
+        step = replace(step, inputs=[*inputs, *heard], where=Where.DEVICE_JOB)
+    yield step
     model = inputs if run.backbone else [run.untrained_config, *run.exp.glob("tokens/*.model")]
     folders = [run.data / name for name in run.training_sets]
     yield Step(
@@ -87,7 +99,7 @@ def _backbone(run: Experiment) -> Iterator[Step]:
             "backbone",
             job,
             run.choices,
-            model_files(run.backbone),
+            [*model_files(run.backbone), *bundle_files(run.backbone), run.language_file],
             [run.exp / "backbone"],
             trains=True,
         )
@@ -152,6 +164,7 @@ class Stage(NamedTuple):
     steps: Callable[[Experiment], Iterator[Step]]
     page: str | None = None  # whose first part is shown at the end of the run
     wanted: Callable[[Experiment], object] = bool
+    needs_places: bool = False
 
 
 STAGES = {
@@ -161,15 +174,15 @@ STAGES = {
     4: Stage("backbone", _backbone),
     5: Stage("fine-tuning", _finetune),
     6: Stage("LoRA", lambda run: _adapters(run, "lora")),
-    7: Stage("GLoRIA", lambda run: _adapters(run, "gloria")),
-    8: Stage("heads that locate", _heads),
+    7: Stage("GLoRIA", lambda run: _adapters(run, "gloria"), needs_places=True),
+    8: Stage("heads that locate", _heads, needs_places=True),
     9: Stage("decoding", evaluation.decode),
     10: Stage("scoring and tables", evaluation.score, "RESULTS.md"),
     11: Stage("bundle", evaluation.bundle),
-    12: Stage("location by duration, and its cost", evaluation.location),
-    13: Stage("perturbation", evaluation.perturbation),
-    14: Stage("atlas of the gates", evaluation.atlas),
-    15: Stage("words of each component", evaluation.words),
+    12: Stage("location by duration, and its cost", evaluation.location, needs_places=True),
+    13: Stage("perturbation", evaluation.perturbation, needs_places=True),
+    14: Stage("atlas of the gates", evaluation.atlas, needs_places=True),
+    15: Stage("words of each component", evaluation.words, needs_places=True),
     16: Stage(
         "adapters side by side",
         adapter_stages.compare,

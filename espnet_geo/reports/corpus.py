@@ -8,6 +8,7 @@ import numpy as np
 from espnet_geo.data.findings import Dropped
 from espnet_geo.data.join import LONGEST, SHORTEST
 from espnet_geo.data.provenance import Provenance
+from espnet_geo.data.readers.drafts import ADVICE
 from espnet_geo.data.utterance import Utterance, group_by
 from espnet_geo.files import write_text
 from espnet_geo.geo.area import Area
@@ -53,16 +54,24 @@ def write_corpus_report(
     if left_out:
         page.table("left_out", ResultTable(["Reason", "Turns", "Hours"], left_out))
     page.say(f"`{dropped_list}` gives the file and line of each." if left_out else "Nothing.")
-    page.say("## Places")
-    page.table("spacing", _spacing(sets))
-    _draw_map(page, sets, outline)
+    advice = (
+        f"{reason.capitalize()}: {ADVICE[reason]}."
+        for reason in ADVICE
+        if reason in provenance.dropped
+    )
+    page.say(*map(markdown_text, advice), "## Places")
+    if all(utterance.place for utterance in used):
+        page.table("spacing", _spacing(sets))
+        _draw_map(page, sets, outline)
+    else:
+        page.say("The corpus has no coordinates.")
     page.write()
 
 
 def _amounts(sets: Sets) -> ResultTable:
     def row(region: str, name: str, said: Sequence[Utterance]) -> list[Cell]:
         hours = sum(u.seconds for u in said) / 3600
-        people, places = {u.speaker for u in said}, {u.place for u in said}
+        people, places = {u.speaker for u in said}, {u.place for u in said if u.place}
         return [region, name, f"{hours:.3f}", len(said), len(people), len(places)]
 
     by_region = [

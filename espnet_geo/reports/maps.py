@@ -19,7 +19,7 @@ MARGIN = 1.12
 
 def landmarks(utterances: Iterable[Utterance]) -> dict[str, Place]:
     """Names to put on a map, best known first: those of places, or else of regions."""
-    distinct = {u.known_place: u for u in utterances}.values()
+    distinct = {u.place: u for u in utterances if u.place}.values()
     # `Gent 2` and `Gent (I241p)` are both Gent.
     named = group_by(distinct, lambda u: re.sub(r" (\d+|\(.*\))$", "", u.place_name) or u.region)
     named.pop(NO_REGION, None)

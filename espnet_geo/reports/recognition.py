@@ -39,7 +39,8 @@ def _mean_km(test: EvaluationSet, places: Mapping[str, Place] | None) -> float |
 
 
 def main_table(test: EvaluationSet, entries: Entries) -> ResultTable:
-    baseline, oracle = (entries[name].scored.errors.sum() for name in (BASELINE, ORACLE))
+    baseline = entries[BASELINE].scored.errors.sum()
+    oracle = entries.get(ORACLE, entries[BASELINE]).scored.errors.sum()
     rows: list[list[Cell]] = []
     for title, scored, places in entries.values():
         interval = bootstrap_interval(test.by_speaker(scored.errors), test.by_speaker(test.words))
@@ -49,7 +50,7 @@ def main_table(test: EvaluationSet, entries: Entries) -> ResultTable:
                 title,
                 rate(scored.errors, test.words),
                 interval_text(interval),
-                test.mean_of_regions(scored.errors, test.groups["All"]),
+                test.mean_of_regions(scored.errors, np.ones(len(test.words), bool)),
                 rate(scored.letter_errors, test.letters),
                 float(100 * (baseline - scored.errors.sum()) / (baseline - oracle))
                 if closed
@@ -65,7 +66,8 @@ def main_table(test: EvaluationSet, entries: Entries) -> ResultTable:
         "Gap closed %",
         "Error km",
     ]
-    return ResultTable(["System", *header], rows)
+    shown = None if ORACLE in entries else -2  # the last two columns are about places
+    return ResultTable(["System", *header][:shown], [row[:shown] for row in rows])
 
 
 def _by_group(

@@ -9,7 +9,7 @@ import numpy as np
 from rapidfuzz.distance import Levenshtein
 
 from espnet_geo.data.utterance import Utterance
-from espnet_geo.geo.area import support_of
+from espnet_geo.geo.area import Area, support_of
 from espnet_geo.scoring.alignment import align
 from espnet_geo.scoring.word_errors import References, WordErrors
 
@@ -31,16 +31,21 @@ class EvaluationSet:
         self.letters = np.array([len(text) for text in self.texts])
         self.speakers = np.unique([u.speaker for u in utterances], return_inverse=True)[1]
         self.train = list({(u.place, u.region): u for u in train}.values())
-        self.support = support_of({utterance.known_place for utterance in self.train})
-
-        trained = {utterance.region for utterance in self.train}
+        self._trained = {utterance.region for utterance in self.train}
         names = np.array([utterance.region for utterance in utterances])
-        order = sorted(set(names.tolist()), key=lambda name: (name not in trained, name))
+        order = sorted(set(names.tolist()), key=lambda name: (name not in self._trained, name))
         self.regions: Groups = {name: names == name for name in order}
-        seen = np.isin(names, list(trained))
-        inside = self.support.holds([utterance.known_place for utterance in utterances])
-        self.groups: Groups = {
-            "All": np.ones(len(utterances), bool),
+
+    @cached_property
+    def support(self) -> Area:
+        return support_of({utterance.known_place for utterance in self.train})
+
+    @cached_property
+    def groups(self) -> Groups:
+        seen = np.array([utterance.region in self._trained for utterance in self.utterances])
+        inside = self.support.holds([utterance.known_place for utterance in self.utterances])
+        return {
+            "All": np.ones(len(self.utterances), bool),
             "Seen": seen,
             "Unseen": ~seen,
             "Interpolation": inside,

@@ -154,6 +154,8 @@ def train_head(
             with replacing(checkpoint) as scratch:
                 states = {name: part.state_dict() for name, part in parts.items()}
                 torch.save({"epoch": epoch, "best_km": best_km, **states}, scratch)
+    if best_km == math.inf:
+        raise InputError("the head's error on dev was NaN in every epoch; lower head.lr")
     head.load_state_dict(best.state_dict())
     if isinstance(head, DistributionHead):
         head.calibrate(*_dev_results(head, dev, bounds, CALIBRATION_BATCHES))

@@ -1,13 +1,16 @@
 """What ESPnet's trainer trains: a whole backbone, or adapters on a frozen one."""
 
 from collections.abc import Mapping
+from contextlib import nullcontext
 from typing import Any, Self
 
+import torch
 from espnet2.train.abs_espnet_model import AbsESPnetModel
 from torch import Tensor, nn
 
 from espnet_geo.backbones.base import Backbone
 from espnet_geo.nn.adapters import Adapters
+from espnet_geo.nn.device import has_bfloat16
 from espnet_geo.nn.view import view
 
 
@@ -23,13 +26,15 @@ class TrainedModel(AbsESPnetModel):  # type: ignore[misc]
         adapters: Adapters | None,
         specaug: nn.Module | None,
         penalty_weights: Mapping[str, float],
+        bfloat16: bool = False,
     ) -> None:
+        """With `bfloat16`, products are in that type where the device has it. Weights are not."""
         super().__init__()
         self.asr: nn.Module = backbone.model
         self.adapters, self.specaug, self._loss = adapters, specaug, backbone.loss
         for parameter in () if adapters else backbone.trainable_parameters():
             parameter.requires_grad_(True)
-        self.penalty_weights = penalty_weights
+        self.penalty_weights, self._bfloat16 = penalty_weights, bfloat16
 
     @property
     def learning(self) -> nn.Module:
@@ -66,7 +71,9 @@ class TrainedModel(AbsESPnetModel):  # type: ignore[misc]
             gates = self.adapters.gates(coords)
             asr, penalties = self.adapters.bind(asr, gates), self.adapters.penalties(gates)
         # The statistic `loss` stays the recognition loss, so all systems pick their epoch alike.
-        loss, stats, weight = self._loss(asr, speech, speech_lengths, text, text_lengths)
+        is_mixed = self._bfloat16 and has_bfloat16(speech.device)
+        with torch.autocast(speech.device.type, torch.bfloat16) if is_mixed else nullcontext():
+            loss, stats, weight = self._loss(asr, speech, speech_lengths, text, text_lengths)
         for name, penalty in penalties.items():
             loss = loss + self.penalty_weights.get(name, 1.0) * penalty
             stats[name] = penalty.detach()[None]

@@ -22,6 +22,7 @@ from espnet_geo.data import kaldi
 from espnet_geo.errors import InputError
 from espnet_geo.files import write_text
 from espnet_geo.nn.adapters import Adapters, AdapterSettings
+from espnet_geo.nn.weights import read_weights
 from espnet_geo.training.mixture import MixedEpochs, MixedExamples, Mixture
 from espnet_geo.training.model import TrainedModel
 from espnet_geo.training.trainer import GeoTrainer
@@ -51,6 +52,8 @@ class GeoTask(ASRTask):  # type: ignore[misc]
         super().add_task_arguments(parser)
         parser.add_argument("--backbone", help="A model's folder, or an untrained one's settings")
         parser.add_argument("--low_rank", type=yaml.safe_load, help="Adapter rule, rank, targets")
+        parser.add_argument("--first_adapters", help="Weights that the adapters start with")
+        parser.add_argument("--bfloat16", type=yaml.safe_load, default=False)
         parser.add_argument("--penalty_weights", type=yaml.safe_load, default={})
         parser.add_argument("--mixture", type=yaml.safe_load, help="Speech to compose and train on")
 
@@ -97,8 +100,10 @@ class GeoTask(ASRTask):  # type: ignore[misc]
             if fresh.config["init"]:
                 initialize(fresh.model, fresh.config["init"])
         adapters = args.low_rank and Adapters(backbone.model, AdapterSettings(**args.low_rank))
+        if args.first_adapters:
+            adapters.load_state_dict(read_weights(Path(args.first_adapters))[0])
         specaug = args.specaug and specaug_choices.get_class(args.specaug)(**args.specaug_conf)
-        return TrainedModel(backbone, adapters, specaug, args.penalty_weights)
+        return TrainedModel(backbone, adapters, specaug, args.penalty_weights, args.bfloat16)
 
 
 def parse_options(options: Mapping[str, Any]) -> argparse.Namespace:
@@ -126,7 +131,7 @@ def train(options: Mapping[str, Any], folder: Path, train_set: Path, dev_set: Pa
     """Train on two folders of stored features, or resume. Returns the chosen weights."""
     settings = dict(options) | {"output_dir": str(folder), "resume": True}
     inputs = [("feats.scp", "speech", "kaldi_ark"), ("text_int", "text", "text_int")]
-    if settings.get("low_rank") and not settings.get("mixture"):
+    if settings.get("low_rank") and not settings.get("mixture") and (train_set / "coords").exists():
         inputs.append(("coords", "coords", "text_float"))
     for mode, features in (("train", train_set), ("valid", dev_set)):
         settings[f"{mode}_shape_file"] = [str(features / "speech_shape")]

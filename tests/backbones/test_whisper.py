@@ -4,15 +4,12 @@ import shutil
 import pytest
 import torch
 from transformers import (
-    GenerationConfig,
-    WhisperConfig,
     WhisperForConditionalGeneration,
     WhisperProcessor,
 )
 
 import espnet_geo
 from espnet_geo.backbones.loading import load_backbone
-from espnet_geo.backbones.sources import model_folder
 from espnet_geo.bundle import Bundle
 from espnet_geo.data.audio import open_audio, read_stretch
 from espnet_geo.decoding.recognizer import Recognizer
@@ -30,31 +27,6 @@ from tests.helpers import (
 )
 
 
-@pytest.fixture(scope="module")
-def tiny():
-    try:
-        return model_folder("openai/whisper-tiny")
-    except InputError as error:
-        pytest.skip(str(error))
-
-
-@pytest.fixture(scope="module")
-def toy(tiny, tmp_path_factory):
-    """Whisper's tokens on a random model that hears 4 s."""
-    folder, config = tmp_path_factory.mktemp("toy"), WhisperConfig.from_pretrained(tiny)
-    for part in ("encoder", "decoder"):
-        config.update({f"{part}_layers": 2, f"{part}_attention_heads": 2, f"{part}_ffn_dim": 32})
-    config.update(
-        {"d_model": 16, "max_source_positions": 200, "max_target_positions": 16, "init_std": 0.3}
-    )
-    torch.manual_seed(0)
-    model = WhisperForConditionalGeneration(config)
-    model.generation_config = GenerationConfig.from_pretrained(tiny, max_length=16)
-    model.save_pretrained(folder, max_shard_size="2MB")
-    WhisperProcessor.from_pretrained(tiny, chunk_length=4).save_pretrained(folder)
-    return folder
-
-
 def generate(folder, wave, **options):
     processor = WhisperProcessor.from_pretrained(folder)
     features = processor(wave, sampling_rate=16000, return_tensors="pt").input_features
@@ -65,13 +37,15 @@ def generate(folder, wave, **options):
 
 
 @pytest.mark.parametrize("language", ["nl", None])
-def test_greedy_output_is_that_of_transformers(tiny, language):
+def test_greedy_output_is_that_of_transformers(whisper_tiny, language):
     waves = []
     for clip in sorted(shared("fillets-nl").rglob("*.ogg"))[::500]:
         with open_audio(clip) as sound:
             waves.append(read_stretch(sound, 16000))
     ours = espnet_geo.load("openai/whisper-tiny", language=language).transcribe_all(waves, 16000)
-    assert [result.text for result in ours] == [generate(tiny, w, language=language) for w in waves]
+    assert [result.text for result in ours] == [
+        generate(whisper_tiny, w, language=language) for w in waves
+    ]
 
 
 def test_the_head_gets_only_the_frames_that_hear_audio(toy):
@@ -84,7 +58,7 @@ def test_the_head_gets_only_the_frames_that_hear_audio(toy):
     torch.testing.assert_close(heard, whole.last_hidden_state[0, :51], atol=1e-4, rtol=0)
 
 
-def test_the_loss_is_that_of_transformers_on_the_text(toy):
+def test_the_loss_is_that_of_transformers_summed_over_the_text_as_in_espnet(toy):
     backbone, wave = load_backbone(toy, {"language": "Dutch"}), noise(1)
     processor = WhisperProcessor.from_pretrained(toy, language="nl", task="transcribe")
     ids = torch.tensor([processor.tokenizer(" één huis!").input_ids])
@@ -98,7 +72,7 @@ def test_the_loss_is_that_of_transformers_on_the_text(toy):
     loss, _, _ = backbone.loss(
         backbone.model, features[None], lengths[0], torch.tensor([[*text, -1]]), lengths[1]
     )
-    assert float(loss) == pytest.approx(theirs.loss.item(), abs=1e-3)
+    assert float(loss) == pytest.approx(theirs.loss.item() * (len(text) + 1), abs=1e-2)
 
 
 def test_adapters_at_a_place_equal_the_exported_model_in_transformers(toy, tmp_path):

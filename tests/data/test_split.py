@@ -4,7 +4,8 @@ from random import Random
 
 import pytest
 
-from espnet_geo.data.split import inseparable_groups, own_split, refuse_leaks, split_corpus
+from espnet_geo.data.choose_split import choose_split
+from espnet_geo.data.split import Unit, inseparable_groups, refuse_leaks, split_corpus
 from espnet_geo.data.utterance import Utterance
 from espnet_geo.errors import InputError
 from espnet_geo.geo.places import Place
@@ -17,6 +18,7 @@ def corpus(**sizes):
             f"u{n}",
             f"r{n}",
             Path(f"{n}.wav"),
+            end=10,
             speaker=f"s{n}",
             place=Place(51, n / 100),
             region=region,
@@ -54,15 +56,10 @@ def test_nothing_crosses_the_split_when_speakers_and_places_recur(seed):
     assert sizes(sets, "small")[:2] == [0, 0]
 
 
-def test_a_small_corpus_is_split_whole_and_told_so(caplog):
-    assert [len(members) for members in split_corpus(corpus(a=20, b=10), 50, 0).values()] == [
-        24,
-        3,
-        3,
-    ]
-    assert "No region has 50 recordings" in caplog.text
-    with pytest.raises(InputError, match="three places"):
-        split_corpus(corpus(a=2), 50, 0)
+def test_a_small_corpus_is_split_whole_and_told_so():
+    split = choose_split(corpus(a=20, b=10), 50, 0)
+    assert [len(members) for members in split.sets.values()] == [24, 3, 3]
+    assert "No region has 50 recordings" in split.rule
 
 
 @pytest.mark.parametrize("field", ["speaker", "place"])
@@ -81,11 +78,70 @@ def test_a_village_or_speaker_written_in_two_ways_stays_on_one_side():
 
 def test_an_own_split_without_dev_gives_a_tenth_of_its_training_set():
     turns = [replace(u, subset="train" if n < 30 else "test") for n, u in enumerate(corpus(a=35))]
-    sets = own_split(turns, seed=0)
+    sets = choose_split(turns, 50, seed=0).sets
     assert sizes(sets, "a") == [27, 3, 5]
     assert sets["test"] == turns[30:]
 
 
 def test_the_speaker_who_ties_a_corpus_together_is_named():
     with pytest.raises(InputError, match="A speaks at 9 places"):
-        split_corpus([replace(utterance, speaker="A") for utterance in corpus(a=9)], 50, 0)
+        choose_split([replace(utterance, speaker="A") for utterance in corpus(a=9)], 50, 0)
+
+
+def interviews(*speakers, turns=20, **fields):
+    """A recording for each name, with turns of 5 s."""
+    return [
+        Utterance(f"r{r}-{n:02d}", f"r{r}", Path(f"{r}.wav"), 6 * n, 6 * n + 5, "ja", who, **fields)
+        for r, who in enumerate(speakers)
+        for n in range(turns)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("turns", "dev", "test"),
+    [
+        (interviews(*"abcdefghij"), Unit.SPEAKER, Unit.SPEAKER),
+        (interviews(*"abcdefghij", place=Place(51, 4)), Unit.SPEAKER, Unit.SPEAKER),
+        (interviews(*"ababababab"), Unit.RECORDING, Unit.RECORDING),
+        (interviews(*"abc"), Unit.STRETCH, Unit.SPEAKER),
+        (interviews(*"ab", place=Place(51, 4)), Unit.STRETCH, Unit.STRETCH),
+        (interviews("a", turns=3), Unit.STRETCH, Unit.STRETCH),
+    ],
+)
+def test_a_small_project_gets_the_safest_split_that_it_allows(turns, dev, test):
+    assert choose_split(turns, 50, 0).units == {"dev": dev, "test": test}
+
+
+def test_three_villages_leave_most_speech_for_training_where_that_is_asked():
+    turns = [replace(u, place=Place(51, ord(u.speaker) / 20)) for u in interviews(*"abc")]
+    assert len(choose_split(turns, 50, 0).sets["train"]) == 20
+    split = choose_split(turns, 50, 0, least_train_share=0.5)
+    assert (len(split.sets["train"]), split.units["test"]) == (36, Unit.PLACE)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_any_small_split_is_whole_keeps_its_claim_and_holds_out_nothing_trained(seed):
+    rng = Random(seed)
+    names = [rng.choice("abcdef"[: rng.randint(1, 6)]) for _ in range(rng.randint(1, 8))]
+    turns = interviews(*names, turns=rng.randint(8, 30))
+    trained = {turn.id for turn in turns[: rng.choice([0, len(turns) // 2])]}
+    sets, units, _ = choose_split(turns, 50, seed, trained)
+    assert sorted(u.id for own in sets.values() for u in own) == sorted(u.id for u in turns)
+    assert {u.id for u in sets["train"]} > trained
+    for name, unit in units.items():
+        assert sets[name]
+        for column in {Unit.SPEAKER: ["speaker"], Unit.RECORDING: ["recording"]}.get(unit, []):
+            one, other = ({getattr(u, column) for u in sets[part]} for part in ("train", name))
+            assert not one & other
+
+
+def test_what_leaves_nothing_to_hold_out_is_refused():
+    with pytest.raises(InputError, match="three separate turns"):
+        choose_split(interviews("a", turns=2), 50, 0)
+    turns = interviews("a", "b")
+    with pytest.raises(InputError, match="trained on nearly all"):
+        choose_split(turns, 50, 0, {turn.id for turn in turns})
+    own = [replace(u, subset="train" if u.speaker == "a" else "test") for u in turns]
+    assert choose_split(own, 50, 0).units["dev"] is Unit.STRETCH
+    with pytest.raises(InputError, match="is in test, but the backbone was trained on it"):
+        choose_split(own, 50, 0, {turns[-1].id})

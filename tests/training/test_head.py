@@ -9,6 +9,7 @@ from espnet2.schedulers.warmup_lr import WarmupLR
 from espnet_geo.backbones.loading import load_backbone
 from espnet_geo.data import kaldi
 from espnet_geo.data.speech import waveforms
+from espnet_geo.errors import InputError
 from espnet_geo.nn.heads.base import HeadSettings
 from espnet_geo.nn.heads.regression import CoordinateHead
 from espnet_geo.training.encoder_cache import EncoderCache
@@ -73,3 +74,10 @@ def test_the_default_schedule_is_espnets():
         assert SCHEDULE.rate_factor(step, 30) == pytest.approx(scheduler.get_last_lr()[0])
         optimizer.step()
         scheduler.step()
+
+
+def test_a_head_whose_error_is_never_a_number_fails(stretches, tmp_path):
+    head = CoordinateHead(2, HeadSettings())
+    torch.nn.init.constant_(next(head.parameters()), torch.nan)
+    with pytest.raises(InputError, match="NaN in every epoch"):
+        train_head(head, stretches, stretches, FLANDERS, SCHEDULE, 0, tmp_path / "c.pth")

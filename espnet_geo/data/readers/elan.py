@@ -14,6 +14,9 @@ from espnet_geo.data.readers.tiers import Tier, Transcript, Turn
 from espnet_geo.data.readers.xml import Element, read_xml
 from espnet_geo.errors import InputError
 
+# A header property, which ELAN keeps when it saves, with the digests of `transcribe`'s texts.
+DRAFTS_PROPERTY = "espnet_geo_drafts"
+
 Span = tuple[float, float]
 
 
@@ -47,7 +50,8 @@ def read_elan(path: Path, with_empty: bool = False) -> Transcript:
             name, participant=participant or inherited, kind=kind, parent=parent or ""
         )
         spans[name] = _fill(path, tiers[name], element, slots, spans.get(parent, {}), with_empty)
-    return Transcript(path, path.stem, [tiers[name] for name in elements], links)
+    drafts = root.xpath("string(HEADER/PROPERTY[@NAME=$name])", name=DRAFTS_PROPERTY).split()
+    return Transcript(path, path.stem, [tiers[name] for name in elements], links, drafts={*drafts})
 
 
 def _seconds(path: Path, element: Element, attribute: str) -> float:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import product
 from pathlib import Path
@@ -16,6 +16,7 @@ from espnet_geo.errors import InputError
 
 # Where one recording comes in several forms, the first of these is taken.
 SUFFIXES = (".wav", ".flac", ".aiff", ".aif", ".ogg", ".oga", ".opus", ".mp3")
+AUDIO_SUFFIXES = (*SUFFIXES, *containers.SUFFIXES)
 MAX_FILES = 2_000_000
 
 
@@ -42,14 +43,22 @@ def files_under(folder: Path) -> Iterator[Path]:
         yield from (parent / name for name in sorted(names) if name[0] != ".")
 
 
+def audio_without(paths: Iterable[Path], used: Collection[Path]) -> list[Path]:
+    """The recordings among `paths` that are not in `used`, in any of their forms."""
+    stems = {(path.parent.resolve(), _key(path.stem)) for path in used}
+    audio = (path for path in paths if path.suffix.lower() in AUDIO_SUFFIXES)
+    forms = group_by(audio, lambda path: (path.parent.resolve(), _key(path.stem)))
+    return [own[0] for stem, own in forms.items() if stem not in stems]
+
+
 def _key(name: str) -> str:
     return clean_text(name).casefold()
 
 
 class AudioFinder:
-    def __init__(self, root: Path | None = None, suffixes: Sequence[str] = SUFFIXES) -> None:
+    def __init__(self, root: Path | None = None) -> None:
         """`root` is searched for audio that is not where its transcript says."""
-        self._root, self._suffixes = root, suffixes
+        self._root = root
         self._listings: dict[Path, dict[str, list[Path]]] = {}
 
     def at(self, folder: Path, name: str | Path) -> Path | None:
@@ -69,7 +78,7 @@ class AudioFinder:
     @cached_property
     def _by_stem(self) -> dict[str, list[Path]]:
         files = files_under(self._root) if self._root else ()
-        audio = (path for path in files if path.suffix.lower() in self._suffixes)
+        audio = (path for path in files if path.suffix.lower() in AUDIO_SUFFIXES)
         return group_by(audio, lambda path: _key(path.stem))
 
     def pair(self, transcript: Path, name: str, links: Sequence[Link]) -> tuple[Path, float]:
@@ -84,13 +93,9 @@ class AudioFinder:
         linked = audible or links
         stems = {link.path.stem: link.offset for link in linked}
         stems.setdefault(name, linked[0].offset if linked else 0.0)
-        for stem, offset in stems.items():
-            for suffix in self._suffixes:
-                if found := self.at(folder, stem + suffix):
-                    return found, offset
-        for stem, suffix in product(stems, containers.SUFFIXES):
+        for (stem, offset), suffix in product(stems.items(), AUDIO_SUFFIXES):
             if found := self.at(folder, stem + suffix):
-                raise InputError(f"{found.name} is not WAV, FLAC, MP3 or Ogg; convert it to one")
+                return found, offset
         for stem, offset in stems.items():
             # Audio that lies beside a transcript of its own belongs to that one.
             free = [
@@ -99,17 +104,20 @@ class AudioFinder:
                 if not self.at(audio.parent, audio.stem + transcript.suffix)
             ]
             if free:
-                return _nearest(transcript, free, self._suffixes), offset
+                return _nearest(transcript, free), offset
+        for link in links:
+            if link.path.suffix.lower() in AUDIO_SUFFIXES and (found := self.at(folder, link.path)):
+                return found, link.offset
         raise InputError(
             f"found no audio called {' or '.join(stems)}; "
             "put it beside this file, or name its folder with --audio_dir"
         )
 
 
-def _nearest(transcript: Path, candidates: list[Path], suffixes: Sequence[str]) -> Path:
+def _nearest(transcript: Path, candidates: list[Path]) -> Path:
     def rank(path: Path) -> tuple[int, int]:
         shared = Path(os.path.commonpath([path, transcript]))
-        return -len(shared.parts), suffixes.index(path.suffix.lower())
+        return -len(shared.parts), AUDIO_SUFFIXES.index(path.suffix.lower())
 
     best, *others = sorted(candidates, key=rank)
     if others and rank(others[0]) == rank(best):

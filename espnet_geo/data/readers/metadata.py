@@ -135,6 +135,10 @@ class SpeakerTable:
             row |= layer
         return row
 
+    @property
+    def has_coordinates(self) -> bool:
+        return any("lat" in row for rows in self._rows.values() for _, row in rows)
+
     def sole_speaker(self, recordings: Iterable[str]) -> list[str]:
         """The speaker of a recording for which the table names only one."""
         names = {who for name in recordings for who in self._speakers_in.get(_key(name), ())}

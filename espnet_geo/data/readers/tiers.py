@@ -25,6 +25,7 @@ class Tier:
     kind: str = ""  # ELAN's linguistic type
     parent: str = ""
     interviewer: bool | None = None
+    channel: int | None = None
     faults: list[str] = field(default_factory=list)  # they matter only if the tier is used
 
 
@@ -38,3 +39,4 @@ class Transcript:
     place_name: str = ""
     region: str = ""
     layer: str = ""  # FoLiA's text class
+    drafts: set[str] = field(default_factory=set)  # digests of the texts that a model wrote in it

@@ -3,12 +3,14 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
 
 from espnet_geo.data.findings import Dropped, Findings
 from espnet_geo.data.options import CorpusOptions
+from espnet_geo.data.readers.drafts import LATER_DRAFT, leave_out_drafts
 from espnet_geo.data.readers.elan import read_elan
 from espnet_geo.data.readers.folia import is_folia, read_folia
 from espnet_geo.data.readers.media import AudioFinder, Link, files_under
@@ -30,7 +32,8 @@ FORMATS = {".xml": "FoLiA", ".eaf": "ELAN", ".textgrid": "TextGrid"}
 # Labels that mean another person in each file.
 SLOT_LABEL = re.compile(
     r"(speaker|spreker|spk|informant|tier)[\W_]?[a-z\d]?|[a-z]?|default|speech|words?|text|tx"
-    r"|transcript(ion)?|utterances?|phrases?|sentences?|ort|orthography|unknown",
+    r"|transcript(ion)?|utterances?|phrases?|sentences?|ort|orthography|unknown"
+    r"|asr\d*|channel \d+",
     re.IGNORECASE,
 )
 NOT_SPEECH = re.compile(
@@ -84,6 +87,10 @@ def _names(tier: Tier) -> list[str]:
     return [name for name in (tier.name, label_of(tier)) if name]
 
 
+def _has_text(transcript: Transcript) -> bool:
+    return any(tier.turns or tier.faults for tier in transcript.tiers)
+
+
 class TranscriptReader:
     def __init__(
         self, source: Path, options: CorpusOptions, speakers: SpeakerTable, findings: Findings
@@ -91,7 +98,8 @@ class TranscriptReader:
         self._root = source if source.is_dir() else source.parent
         self._options, self._speakers, self._findings = options, speakers, findings
         self._finder = AudioFinder(options.audio_dir or (source if source.is_dir() else None))
-        self._paired: dict[Path, Path] = {}
+        self._paired: dict[Path, Transcript] = {}
+        self.audio: set[Path] = set()  # all that has a transcript, even an empty one
         self._slots: set[str] = set()
         self.layers: set[str] = set()
         self.tiers: set[str] = set()
@@ -105,6 +113,7 @@ class TranscriptReader:
                 self._findings.unreadable(result)
             else:
                 transcripts += result
+        leave_out_drafts(transcripts, self._findings)
         tiers = [tier for transcript in transcripts for tier in transcript.tiers]
         refuse_idle("--tiers", self._options.tiers, {n for t in tiers for n in (t.name, t.kind)})
         refuse_idle(
@@ -178,17 +187,31 @@ class TranscriptReader:
             offset = transcript.links[0].offset if transcript.links else 0.0
             return self._finder.pair(self._speakers.path, Path(given).stem, [Link(given, offset)])
         audio, offset = self._finder.pair(transcript.path, transcript.recording, transcript.links)
-        if (other := self._paired.setdefault(audio, transcript.path)) != transcript.path:
-            raise InputError(f"{other} also transcribes {audio}; choose files with --include")
+        if _has_text(transcript):
+            other = self._paired.setdefault(audio, transcript)
+            if other.path != transcript.path and not (other.drafts and transcript.drafts):
+                raise InputError(
+                    f"{other.path} also transcribes {audio}; choose files with --include"
+                )
         return audio, offset
 
     def _turns(self, transcript: Transcript) -> Iterator[Utterance]:
         relative = transcript.path.relative_to(self._root)
-        keys = [str(relative), str(relative.with_suffix("")), relative.name, transcript.recording]
+        stem = str(relative.with_suffix(""))
+        if transcript.drafts:
+            stem, transcript.recording = (
+                LATER_DRAFT.sub("", name) for name in (stem, transcript.recording)
+            )
+        keys = [str(relative), stem, relative.name, transcript.recording]
+        if transcript.drafts and not _has_text(transcript):
+            with suppress(InputError):  # nothing is lost if its audio is gone
+                self.audio.add(self._pair(transcript, keys)[0])
+            return
         audio, offset = None, 0.0
         with self._findings.at(transcript.path):
             audio, offset = self._pair(transcript, keys)
             keys += [audio.name, audio.stem]
+            self.audio.add(audio)
         if not (chosen := self._tiers(transcript, keys)):
             self._findings.dropped.append(Dropped("no speech in the file", str(transcript.path), 0))
         self.layers |= {transcript.layer} - {""}
@@ -199,7 +222,7 @@ class TranscriptReader:
                 for fault in tier.faults:
                     self._findings.unreadable(fault)
             label = label_of(tier)
-            own_name = keys[1].removesuffix(".folia").replace("/", "_") + f"_{label}".rstrip("_")
+            own_name = stem.removesuffix(".folia").replace("/", "_") + f"_{label}".rstrip("_")
             speaker = clean_text(row.get("speaker", own_name if label in self._slots else label))
             turns = [
                 Utterance(
@@ -213,6 +236,7 @@ class TranscriptReader:
                     place=transcript.place,
                     region=transcript.region or NO_REGION,
                     place_name=transcript.place_name,
+                    channel=tier.channel,
                     origin=f"{transcript.path}:{line}",
                 )
                 for start, end, text, line in tier.turns

@@ -9,6 +9,8 @@ from urllib.parse import quote
 
 from lxml import etree
 
+from espnet_geo.data.readers.drafts import draft_digests
+from espnet_geo.data.readers.elan import DRAFTS_PROPERTY
 from espnet_geo.data.readers.media import Link
 from espnet_geo.data.readers.xml import Element, read_xml
 from espnet_geo.data.text import clean_text
@@ -114,6 +116,13 @@ def _add_types(root: Element) -> None:
             )
 
 
+def _record_drafts(root: Element, digests: set[str]) -> None:
+    header = root.find("HEADER")
+    if (record := header.find(f"PROPERTY[@NAME='{DRAFTS_PROPERTY}']")) is None:
+        record = etree.SubElement(header, "PROPERTY", NAME=DRAFTS_PROPERTY)
+    record.text = " ".join(sorted(digests))
+
+
 def as_eaf(interview: Interview, original: Annotation | None, folder: Path) -> str:
     """For a file in `folder`."""
     if original:
@@ -127,6 +136,8 @@ def as_eaf(interview: Interview, original: Annotation | None, folder: Path) -> s
     for own in new_tiers(interview, root.xpath("TIER/@TIER_ID")):
         annotator.add(own)
     _add_types(root)
+    earlier = original.transcript.drafts if original else set()
+    _record_drafts(root, earlier | draft_digests(segment.text for segment in interview.segments))
     # ELAN numbers new annotations on from this one.
     for last in root.iterfind("HEADER/PROPERTY[@NAME='lastUsedAnnotationId']"):
         numbers = (key[1:] for key in root.xpath("//@ANNOTATION_ID"))

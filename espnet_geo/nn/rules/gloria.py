@@ -1,4 +1,4 @@
-"""GLoRIA: gates from the place, on factors that are kept orthogonal."""
+"""GLoRIA: gates from the place, with penalties for orthogonal factors and sparse gates."""
 
 import math
 
@@ -6,13 +6,20 @@ import torch
 from torch import Tensor, nn
 
 from espnet_geo.nn.place_gate import PlaceGated
+from espnet_geo.nn.rules.lora import start_as_backbone
 
 
 class Gloria(PlaceGated):
-    def __init__(self, in_features: int, out_features: int, rank: int) -> None:
+    def __init__(
+        self, in_features: int, out_features: int, rank: int, random_start: bool = False
+    ) -> None:
+        """It starts as LoRA does, with no update. The paper's `random_start` has one at once."""
         super().__init__(in_features, out_features, rank)
-        nn.init.xavier_uniform_(self.down)
-        nn.init.xavier_uniform_(self.up)
+        if random_start:
+            nn.init.xavier_uniform_(self.down)
+            nn.init.xavier_uniform_(self.up)
+        else:
+            start_as_backbone(self)
 
     def penalties(self, gate: Tensor | None) -> dict[str, Tensor]:
         assert gate is not None

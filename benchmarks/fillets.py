@@ -1,0 +1,71 @@
+"""The Fish Fillets NG's Dutch speech as corpora and as conversations.
+
+Its manifest has the columns audio, text, speaker and level.
+"""
+
+import csv
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from random import Random
+from typing import NamedTuple
+
+import numpy as np
+import soundfile
+
+from benchmarks.corpus_forms import write_rows
+from espnet_geo.data.audio import SAMPLE_RATE, duration_of, to_mono
+from espnet_geo.data.utterance import group_by
+
+HELD_OUT_LEVELS = 8
+PAUSE_SECONDS = 0.4
+
+
+class Clip(NamedTuple):
+    audio: Path
+    text: str
+    speaker: str
+    level: str
+
+
+class Turn(NamedTuple):
+    start: float
+    end: float
+    text: str
+
+
+def read_levels(manifest: Path) -> tuple[list[list[Clip]], list[Clip]]:
+    """The levels to train on, in a fixed random order, and the clips of the held-out ones."""
+    with manifest.open(encoding="utf-8") as file:
+        rows = list(csv.DictReader(file, delimiter="\t"))
+    folder = manifest.absolute().parent
+    clips = [Clip(folder / row["audio"], row["text"], row["speaker"], row["level"]) for row in rows]
+    levels = group_by(clips, lambda clip: clip.level)
+    held_out = Random(0).sample(sorted(levels), HELD_OUT_LEVELS)
+    others = sorted(levels.keys() - held_out)
+    Random(1).shuffle(others)
+    return [levels[name] for name in others], [c for c in clips if c.level in held_out]
+
+
+def first_minutes(clips: Iterable[Clip], minutes: float) -> list[Clip]:
+    clips = list(clips)
+    ends = np.cumsum([duration_of(clip.audio) for clip in clips])
+    return clips[: np.searchsorted(ends, 60 * minutes)]
+
+
+def write_manifest(path: Path, clips: Sequence[Clip]) -> Path:
+    write_rows(path, [Clip._fields, *clips])
+    return path
+
+
+def write_conversation(path: Path, clips: Sequence[Clip]) -> list[Turn]:
+    """The clips in a row, with a pause between them."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    turns = []
+    with soundfile.SoundFile(path, "w", SAMPLE_RATE, 1) as conversation:
+        for clip in clips:
+            samples, rate = soundfile.read(clip.audio, dtype="float32")
+            start = conversation.frames / SAMPLE_RATE
+            conversation.write(to_mono(samples, rate, SAMPLE_RATE).clip(-1, 1))
+            turns.append(Turn(start, conversation.frames / SAMPLE_RATE, clip.text))
+            conversation.write(np.zeros(round(PAUSE_SECONDS * SAMPLE_RATE)))
+    return turns

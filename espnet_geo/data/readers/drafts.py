@@ -1,0 +1,147 @@
+"""`transcribe`'s own files as a corpus. Only what a person changed counts as a transcript."""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterable, Sequence
+from functools import cache
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+from espnet_geo.data.findings import Dropped, Findings
+from espnet_geo.data.readers.media import Link
+from espnet_geo.data.readers.tiers import Transcript, Turn
+from espnet_geo.data.text import clean_text
+from espnet_geo.data.utterance import group_by
+from espnet_geo.files import read_json
+
+STATE, NAMES = ".espnet_geo", "names.json"
+APPROVED = "*"
+UNCORRECTED = "uncorrected draft"
+NO_RECORD = "asr tier whose draft is unknown"
+ADVICE = {
+    UNCORRECTED: f"correct a segment, or approve it by adding {APPROVED}",
+    NO_RECORD: "keep a TextGrid in the folder that `transcribe` wrote, or rename a tier that is "
+    "all corrected",
+}
+# `transcribe` adds this to a name where a person has edited the earlier file.
+LATER_DRAFT = re.compile(r"\.asr\d*$")
+_TEXT_TIER = re.compile(r"asr\d*(@.*)?")
+_WORD_TIER = re.compile(r"asr\d*-(words|confidence)(@.*)?")
+_CHANNEL = re.compile(r"channel (\d+)")
+
+
+def short_digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:20]
+
+
+def draft_digests(texts: Iterable[str | None]) -> set[str]:
+    return {short_digest(clean_text(text).encode()) for text in texts if text}
+
+
+def record_path(state: Path, kind: str, name: str) -> Path:
+    """Where an output folder keeps its record of that kind about a recording or a file."""
+    return state / kind / f"{short_digest(os.fsencode(name))}.json"
+
+
+def drafts_in(progress: dict[str, Any]) -> set[str]:
+    """Digests of all that any model wrote for a recording, from its record of progress."""
+    segments = progress.get("interview", {}).get("segments", [])
+    return {*progress.get("earlier_drafts", []), *draft_digests(s["text"] for s in segments)}
+
+
+class _Folders:
+    """What output folders know of their files."""
+
+    def __init__(self) -> None:
+        self._names = cache(lambda state: read_json(state / NAMES))
+
+    def complete(self, transcript: Transcript) -> int | None:
+        """Add the drafts and the audio. Returns the one channel that was transcribed, if any."""
+        states = (folder / STATE for folder in transcript.path.parents)
+        if not (state := next((state for state in states if (state / NAMES).is_file()), None)):
+            return None
+        stem = str(transcript.path.relative_to(state.parent).with_suffix(""))
+        forms = (clean_text(stem), clean_text(LATER_DRAFT.sub("", stem)))
+        name = next((form for form in forms if form in self._names(state)), None)
+        if not (name and (path := record_path(state, "progress", name)).is_file()):
+            return None
+        progress = read_json(path)
+        transcript.drafts |= drafts_in(progress)
+        transcript.links.append(Link(Path(self._names(state)[name][0]).as_uri()))
+        channel: int | None = progress.get("interview", {}).get("made_with", {}).get("channel")
+        return channel
+
+
+def _remove_drafts(transcript: Transcript, channel: int | None) -> list[Turn]:
+    """Leave only a person's text in the tiers, and return the rest."""
+    removed: list[Turn] = []
+    transcript.tiers = [tier for tier in transcript.tiers if not _WORD_TIER.fullmatch(tier.name)]
+    for tier in transcript.tiers:
+        # Every tier is checked, as a draft stays one when its tier is renamed or copied.
+        is_unknown = not transcript.drafts and _TEXT_TIER.fullmatch(tier.name)
+        turns, tier.turns = tier.turns, []
+        for turn in turns:
+            if is_unknown or draft_digests([turn.text]) & transcript.drafts:
+                removed.append(turn)
+            elif transcript.drafts:
+                tier.turns.append(turn._replace(text=turn.text.strip(f" {APPROVED}")))
+            else:
+                tier.turns.append(turn)
+        if transcript.drafts:
+            own = _CHANNEL.fullmatch(tier.name.rpartition("@")[2])
+            tier.channel = int(own[1]) if own else channel
+    return removed
+
+
+def _overlap(one: Turn, other: Turn) -> bool:
+    """Whether they share over half of the shorter."""
+    ends = [turn.end or turn.start for turn in (one, other)]
+    shorter = min(ends[0] - one.start, ends[1] - other.start)
+    return min(ends) - max(one.start, other.start) > shorter / 2
+
+
+def _merge(versions: Sequence[Transcript], findings: Findings) -> list[Turn]:
+    """One recording may be corrected in several files. Returns the turns that they keep."""
+    kept: list[tuple[Turn, Path]] = []
+    for transcript in versions:
+        earlier = {(round(turn.start, 2), clean_text(turn.text)) for turn, _ in kept}
+        for tier in transcript.tiers:
+            tier.turns = [
+                turn
+                for turn in tier.turns
+                if (round(turn.start, 2), clean_text(turn.text)) not in earlier
+            ]
+            kept += [(turn, transcript.path) for turn in tier.turns]
+    for (one, path), (other, other_path) in pairwise(sorted(kept, key=lambda k: k[0].start)):
+        if path != other_path and _overlap(one, other):
+            findings.unreadable(
+                f"{other_path}:{other.line}: corrects the same speech as {path}:{one.line}; "
+                "empty one of the two, or choose files with --include"
+            )
+            for tier in (tier for transcript in versions for tier in transcript.tiers):
+                tier.turns = [turn for turn in tier.turns if turn is not other]
+    return [turn for turn, _ in kept]
+
+
+def _recording_of(transcript: Transcript) -> object:
+    absolute = (link.path for link in reversed(transcript.links) if link.path.is_absolute())
+    return next(absolute, transcript.path)
+
+
+def leave_out_drafts(transcripts: Sequence[Transcript], findings: Findings) -> None:
+    """Take out, and count once, what a model wrote and nobody changed."""
+    folders = _Folders()
+    removed = {t.path: _remove_drafts(t, folders.complete(t)) for t in transcripts if not t.layer}
+    outputs = [t for t in transcripts if t.drafts or removed.get(t.path)]
+    for versions in group_by(outputs, _recording_of).values():
+        counted = _merge(versions, findings)
+        for transcript in versions:
+            reason = UNCORRECTED if transcript.drafts else NO_RECORD
+            new = [t for t in removed[transcript.path] if not any(_overlap(t, c) for c in counted)]
+            counted += new
+            findings.dropped += [
+                Dropped(reason, f"{transcript.path}:{line}", 1, (end or start) - start)
+                for start, end, _, line in new
+            ]

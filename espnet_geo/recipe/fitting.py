@@ -1,0 +1,99 @@
+"""Training settings that follow the backbone's family and the size of the corpus."""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+from espnet_geo.recipe.config import Config, Section, merged
+
+MOST_UPDATES_AN_EPOCH = 2000  # so that a large corpus is checked, and saved, often enough
+PATIENCE = 3  # epochs with no lower loss on dev
+
+
+class Size(NamedTuple):
+    """Settings for a training set of up to `hours`."""
+
+    hours: float
+    passes: int
+    rank: int
+    lr: float
+    batch_seconds: float  # of speech in an update
+    masked: bool = True  # by SpecAugment
+    finetuning_passes: int = 0
+
+
+# On Whisper, masking helped with minutes of speech and hurt with an hour.
+WHISPER = (
+    Size(0.25, passes=3, rank=16, lr=5e-4, batch_seconds=5),
+    Size(2, passes=2, rank=32, lr=7e-4, batch_seconds=5, masked=False),
+    Size(10, passes=2, rank=32, lr=7e-4, batch_seconds=60, masked=False),
+    Size(50, passes=2, rank=64, lr=5e-4, batch_seconds=240, masked=False),
+    Size(math.inf, passes=2, rank=128, lr=5e-4, batch_seconds=480, masked=False),
+)
+ESPNET = (
+    Size(1, passes=10, rank=16, lr=2e-3, batch_seconds=20),
+    Size(10, passes=8, rank=32, lr=2e-3, batch_seconds=40, finetuning_passes=2),
+    Size(50, passes=8, rank=64, lr=1e-3, batch_seconds=160, finetuning_passes=3),
+    Size(math.inf, passes=6, rank=128, lr=1e-3, batch_seconds=640, finetuning_passes=3),
+)
+
+
+def _specaug(seconds: float) -> Section:
+    """Masks for utterances of about that length, narrow enough to leave each word audible."""
+    masks = {
+        "apply_time_warp": False,
+        "num_freq_mask": 2,
+        "freq_mask_width_range": [0, 15],
+        "num_time_mask": math.ceil(seconds / 3),
+        "time_mask_width_range": [0, 25],
+    }
+    return {"specaug": "specaug", "specaug_conf": masks}
+
+
+def _stage(config: Config, given: Section, fitted: Section, passes: int, count: int) -> Section:
+    """A stage's options for `count` utterances. What the configuration gives has the last word."""
+    explicit = merged(config.training, given)
+    options = merged(fitted, explicit)
+    accum = max(1, min(options["accum_grad"], count // options["batch_size"]))
+    updates = max(1, count // (options["batch_size"] * accum))
+    parts = math.ceil(updates / MOST_UPDATES_AN_EPOCH)
+    length = {
+        "accum_grad": accum,
+        "max_epoch": passes * parts,
+        "num_iters_per_epoch": updates // parts * accum,
+    }
+    options = merged(options, length, explicit)
+    if explicit.keys() & {"scheduler", "scheduler_conf"}:
+        return {"scheduler": "warmuplr"} | options
+    batches = options["num_iters_per_epoch"] or updates * accum
+    steps = max(1, options["max_epoch"] * (batches // options["accum_grad"]))
+    shape = {"warmup_ratio": 0.1, "hold_ratio": 0.3, "decay_ratio": 0.6, "final_lr_scale": 0.05}
+    return options | {"scheduler": "tristagelr", "scheduler_conf": shape | {"max_steps": steps}}
+
+
+def fitted_config(
+    config: Config, is_whisper: bool, seconds: float, count: int, on_gpu: bool, may_finetune: bool
+) -> Config:
+    """Fill in what the configuration leaves open, for `count` utterances of `seconds` in all."""
+    size = next(
+        size for size in (WHISPER if is_whisper else ESPNET) if seconds <= 3600 * size.hours
+    )
+    mean_seconds = seconds / count
+    an_update = max(1, round(size.batch_seconds / mean_seconds))
+    # Whisper pads each utterance to 30 s, so few fit in memory, and a CPU gains nothing from two.
+    at_once = min(an_update, count, (2 if on_gpu else 1) if is_whisper else 4)
+    shared = {
+        "batch_type": "sorted",
+        "batch_size": at_once,
+        "accum_grad": an_update // at_once,
+        "patience": PATIENCE,
+        **(_specaug(mean_seconds) if size.masked else {}),
+    }
+    adapting = shared | {"optim_conf": {"lr": size.lr}}
+    tuning_passes = size.finetuning_passes if may_finetune else 0
+    return replace(
+        config,
+        finetuning=_stage(config, config.finetuning, shared, tuning_passes, count),
+        adapter_training=_stage(config, config.adapter_training, adapting, size.passes, count),
+        adapters=replace(config.adapters, rank=config.adapters.rank or size.rank),
+    )

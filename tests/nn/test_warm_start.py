@@ -1,0 +1,67 @@
+import numpy as np
+import pytest
+import torch
+
+from espnet_geo.errors import InputError
+from espnet_geo.geo.bounds import Bounds
+from espnet_geo.geo.places import Place
+from espnet_geo.nn.adapters import Adapters, AdapterSettings
+from espnet_geo.nn.gate_spread import gate_spread
+from espnet_geo.nn.warm_start import room_for, start_from
+from tests.helpers import FLANDERS, random_adapters, random_backbone
+
+PLACES = [Place(50.9, 3.1), Place(51.2, 3.4), Place(51.6, 4.9)]
+
+
+def updates(adapters, bounds):
+    """(places, weights of the adapted layers), by the formula in float64."""
+    gates = adapters.gates(torch.from_numpy(bounds.scale(PLACES)))
+    by_path = {}
+    for (path, factors), gate in zip(adapters.factors(), gates, strict=True):
+        gate = torch.ones(len(PLACES), len(factors.down)) if gate is None else gate
+        update = (factors.up.double() * gate[:, None]) @ factors.down.double()
+        by_path[path] = adapters.scale * update.flatten(1).detach().numpy()
+    return by_path
+
+
+@pytest.mark.parametrize("new_rule", ["lora", "gloria"])
+@pytest.mark.parametrize("old_rule", ["lora", "gloria"])
+def test_new_adapters_start_with_the_update_of_the_old(old_rule, new_rule):
+    backbone = random_backbone()
+    old = random_adapters(backbone, old_rule, ["w_1"], alpha=8)
+    new = Adapters(backbone.model, room_for(old, AdapterSettings(new_rule, 6, ["src_attn"])))
+    start_from(old, FLANDERS, new, PLACES)
+    before, after = updates(old, FLANDERS), updates(new, Bounds.around(PLACES))
+    assert before.keys() < after.keys()
+    for path, update in after.items():
+        expected = before.get(path, np.zeros_like(update))
+        if new_rule == "lora":
+            expected = np.broadcast_to(expected.mean(axis=0), update.shape)
+        np.testing.assert_allclose(update, expected, atol=1e-4)
+
+
+def test_adapters_that_cannot_be_carried_on_are_refused():
+    with pytest.raises(InputError, match="cannot go on from the backbone's gc_lora"):
+        room_for(random_adapters(random_backbone(), "gc_lora"), AdapterSettings("lora", 4, ["w_1"]))
+
+
+@pytest.mark.parametrize("random_start", [False, True])
+def test_gloria_starts_as_the_backbone_unless_it_follows_the_paper(random_start):
+    settings = AdapterSettings("gloria", 4, ["w_1"], options={"random_start": random_start})
+    found = updates(Adapters(random_backbone().model, settings), FLANDERS)
+    assert all(update.any() == random_start for update in found.values())
+
+
+def test_the_spread_of_the_gates_is_that_of_the_updates_themselves():
+    adapters = random_adapters(random_backbone())
+    expected = [
+        np.sqrt(np.square(update - update.mean(0)).sum(1).mean()) / np.linalg.norm(update.mean(0))
+        for update in updates(adapters, FLANDERS).values()
+    ]
+    spread = gate_spread(adapters, torch.from_numpy(FLANDERS.scale(PLACES)))
+    assert spread["update"] == pytest.approx(np.mean(expected), rel=1e-4)
+    for _, factors in adapters.factors():
+        torch.nn.init.zeros_(factors.gate_out.weight)
+        torch.nn.init.zeros_(factors.gate_out.bias)
+    flat = gate_spread(adapters, torch.from_numpy(FLANDERS.scale(PLACES)))
+    assert flat == pytest.approx({"gates": 0, "update": 0, "components": 4})
