@@ -18,6 +18,7 @@ import yaml
 from espnet_geo.errors import InputError
 
 PARTIAL = ".partial."
+OWNER_MARK = ".espnet_geo"  # a file in each folder that a run fills
 
 log = logging.getLogger(__name__)
 

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Predict-Then-Adapt, from a corpus to a WER table. With no option it runs the synthetic demo.
+# With --corpus it adapts a pretrained Whisper to your speech; see docs/training.md.
 #
 #   ./run.sh [--stage N] [--stop_stage N] [--ngpu N] [--num_nodes N] [--nj N] [--dry_run]
 #            [--corpus PATH] [--name NAME] [--config FILE] [--backbone MODEL]

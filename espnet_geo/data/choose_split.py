@@ -1,8 +1,10 @@
 """Which split a corpus gets: its own, the paper's, or the safest that it allows."""
 
 from collections.abc import Collection, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
+from espnet_geo.data.provenance import read_provenance
 from espnet_geo.data.small_split import hold_out
 from espnet_geo.data.split import (
     Unit,
@@ -14,6 +16,7 @@ from espnet_geo.data.split import (
 from espnet_geo.data.utterance import SETS, Utterance
 from espnet_geo.errors import InputError
 
+LEAST_PLACES = 3  # in the training set, for gates and heads to be trained
 HELD_OUT_BY = "held out by"  # among the choices of a dev or test directory
 # What a held-out set shares with the training set, and so cannot show.
 CLAIMS = {
@@ -25,6 +28,11 @@ CLAIMS = {
     Unit.STRETCH: "No stretch of it was trained on, but the rest of its recordings was. It cannot "
     "show how the model does on a new recording, a new speaker or in another place.",
 }
+
+
+def held_out_by(folder: Path) -> Unit:
+    """The unit by which a dev or test directory was kept apart from the training set."""
+    return Unit(read_provenance(folder).choices.get(HELD_OUT_BY, Unit.PLACE))
 
 
 class Split(NamedTuple):

@@ -16,6 +16,7 @@ from espnet_geo.data.readers.metadata import SpeakerTable, describe
 from espnet_geo.data.readers.transcripts import FORMATS, TranscriptReader, find_transcripts
 from espnet_geo.data.utterance import SET_NAMES, Utterance, group_by
 from espnet_geo.errors import InputError
+from espnet_geo.files import OWNER_MARK
 
 KALDI, MANIFEST = "Kaldi", "manifest"
 Choices = dict[str, str]
@@ -33,6 +34,8 @@ def _table_in(folder: Path, name: str) -> Path | None:
 
 def _list_untranscribed(paths: Iterable[Path], used: Collection[Path], findings: Findings) -> None:
     for path in media.audio_without(paths, used):
+        if any((folder / OWNER_MARK).is_file() for folder in path.parents):
+            continue  # a run's own audio, in a work folder that lies in the corpus
         seconds = 0.0
         with suppress(InputError):
             seconds = duration_of(path)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from espnet_geo.data.audio import seconds_of, streamed
-from espnet_geo.data.readers.drafts import drafts_in
+from espnet_geo.data.readers.drafts import drafts_in, inherited_drafts
 from espnet_geo.decoding.locator import Location
 from espnet_geo.decoding.recognizer import Recognizer
 from espnet_geo.errors import InputError
@@ -71,7 +71,8 @@ class _Run:
         kept = folder.progress(name)
         if kept.get("key") != key:
             # An edited file stays, and may still hold what an earlier model wrote.
-            kept = {"key": key, "earlier_drafts": sorted(drafts_in(kept))}
+            inherited = inherited_drafts(annotation.transcript) if annotation else set()
+            kept = {"key": key, "earlier_drafts": sorted(drafts_in(kept) | inherited)}
         if "interview" in kept:
             interview = Interview.from_json(kept["interview"] | {"audio": recording.audio})
         if not kept.get("done"):

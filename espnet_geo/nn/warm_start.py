@@ -24,7 +24,8 @@ def room_for(earlier: Adapters, settings: AdapterSettings) -> AdapterSettings:
             "GLoRIA without a front end can. Fold them in with `espnet-geo export`, and give that"
         )
     targets = list(dict.fromkeys([*settings.targets, *old.targets]))
-    return replace(settings, rank=max(settings.rank, old.rank), targets=targets)
+    options = {"zero_start": True} if settings.rule == "gloria" else {}
+    return replace(settings, rank=max(settings.rank, old.rank), targets=targets, options=options)
 
 
 @torch.no_grad()

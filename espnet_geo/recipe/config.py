@@ -120,8 +120,8 @@ class Config:
         if candidate.rule == "gloria":
             weights = {"orthogonality": shared.orthogonality, "entropy": shared.entropy}
             options.setdefault("penalty_weights", weights)
-            if shared.random_start:
-                options["low_rank"]["options"] = {"random_start": True} | candidate.options
+            if not shared.random_start:
+                options["low_rank"]["options"] = {"zero_start": True} | candidate.options
         return options
 
     def search_for(self, is_hybrid: bool) -> Section:

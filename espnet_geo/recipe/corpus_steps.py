@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from espnet_geo.data import kaldi
-from espnet_geo.data.choose_split import CLAIMS, HELD_OUT_BY, choose_split
+from espnet_geo.data.choose_split import CLAIMS, HELD_OUT_BY, LEAST_PLACES, choose_split
 from espnet_geo.data.corpus import import_corpus
 from espnet_geo.data.demo import corpus as demo
 from espnet_geo.data.join import join_turns
@@ -85,15 +85,13 @@ def split(run: Experiment) -> None:
         provenance.dropped[reason] = len(long), sum(long)
         if not (turns := [turn for turn in turns if turn.seconds <= limit]):
             raise InputError(f"every turn is {reason}; cut the speech into shorter ones")
-    earlier = TrainedSpeech.read(run.backbone) if run.backbone else TrainedSpeech()
-    others = (TrainedSpeech.read(folder) for folder in run.baselines)
-    trained = {key for record in (earlier, *others) for key in record.among(turns)}
+    records = map(TrainedSpeech.read, filter(None, (run.backbone, *run.baselines)))
+    trained = {key for record in records for key in record.among(turns)}
     share = LEAST_TRAIN_SHARE if run.config.fit_to_corpus else 0.0
     sets, units, rule = choose_split(
         turns, run.config.min_recordings, run.config.data_seed, trained, share
     )
     log.info(f"  {rule}")
-    earlier.adding(sets["train"]).write(run.data / "train")
     outline = read_boundary(run.boundary) if run.boundary else None
     if places := list({turn.place for turn in turns if turn.place}):
         _refuse_far_places(sets["train"], sets["dev"] + sets["test"])
@@ -128,7 +126,9 @@ def split(run: Experiment) -> None:
 
 def _refuse_far_places(train: Sequence[Utterance], others: Sequence[Utterance]) -> None:
     """Decoding would refuse such a place, but only after all the training."""
-    bounds, problems = Bounds.around({u.known_place for u in train}), Problems()
+    if len(places := {u.known_place for u in train}) < LEAST_PLACES:
+        return  # no adapter will read a place
+    bounds, problems = Bounds.around(places), Problems()
     for place, utterance in {u.known_place: u for u in others}.items():
         with problems.at(utterance.where):
             bounds.check(place)

@@ -10,8 +10,6 @@ from typing import Any
 from espnet_geo.backbones.model_files import bundle_files, model_files
 from espnet_geo.backbones.sources import model_name
 from espnet_geo.data import kaldi
-from espnet_geo.data.provenance import PROVENANCE
-from espnet_geo.data.trained import TRAINED_SPEECH
 from espnet_geo.recipe.experiment import HEADS, Experiment, System
 from espnet_geo.recipe.planning import speech_files, tables_in
 from espnet_geo.recipe.records import Job, Record, Step, Where
@@ -65,7 +63,7 @@ def bundle(run: Experiment) -> Iterator[Step]:
     job, heads = Job("evaluation_steps:write_bundle"), map(run.part, HEADS)
     inputs = [*run.note_files, run.choice_file, *_files_of(run, *run.candidates.values())]
     inputs += [*heads] if run.has_places else []
-    inputs += [run.data / "train" / TRAINED_SPEECH, run.data / "dev" / PROVENANCE]
+    inputs += [*run.start_files, *tables_in(run.data / "train", run.data / "dev")]
     yield Step("bundle", job, run.search, inputs, [run.exp / "model"], trains=True)
 
 
@@ -135,6 +133,7 @@ def score(run: Experiment) -> Iterator[Step]:
             *map(run.hypotheses, (*run.systems, *run.outside_systems())),
             *(run.hypotheses(name).with_name("coords") for name in located),
             run.choice_file,
+            *[run.gate_spread_file] * run.has_places,
             *map(run.summary, run.trained),
             *map(run.record, run.compared_steps),
             *(path for name in studies for path in sorted(run.study(name).iterdir())),

@@ -35,9 +35,9 @@ def assemble(
     search: Section | None = None,
 ) -> Bundle:
     """`search` adds to the configuration's options. By default it is what was chosen on dev."""
-    loaded = load_backbone(run.exp / backbone)
-    given = run.config.search_for(loaded.has_ctc and loaded.has_decoder)
-    bundle = Bundle(loaded, search=given | (run.chosen_search if search is None else search))
+    bundle = Bundle.load(run.exp / backbone)
+    given = run.config.search_for(bundle.backbone.has_ctc and bundle.backbone.has_decoder)
+    bundle.search = given | (run.chosen_search if search is None else search)
     for path in parts:
         bundle.add(path)
     return bundle
@@ -141,31 +141,40 @@ def decode_baseline(run: Experiment, folder: Path, name: str) -> None:
     directory.write_results(run.exp / "decode" / name, transcripts, bundle(), two_pass=False)
 
 
+def _training_turns(run: Experiment) -> list[Utterance]:
+    """The training set as it was before its turns were joined."""
+    turns = {turn.id: turn for turn in kaldi.read_directory(run.data / "all")}
+    joined = run.data / "train" / "utt2turns"
+    members: Mapping[str, str] = kaldi.Table(joined) if joined.exists() else {}
+    return [
+        turns.get(key, utterance)  # one that was added by hand stands for itself
+        for utterance in kaldi.read_directory(run.data / "train")
+        for key in members.get(utterance.id, utterance.id).split()
+    ]
+
+
 def save_bundle(run: Experiment, bundle: Bundle, folder: Path) -> None:
+    turns = _training_turns(run)
     names = landmarks(kaldi.read_directory(run.data / "train"))
     replace(
         bundle,
         note=run.note(),
         landmarks=bundle.landmarks or dict(islice(names.items(), MOST_LANDMARKS)),
-        trained_speech=TrainedSpeech.read(run.data / "train"),
+        trained_speech=TrainedSpeech.read(run.exp / "backbone").adding(turns),
     ).save(folder)
 
 
 def write_bundle(run: Experiment) -> None:
-    """The system that was chosen on dev, with every head that fits it."""
-    system = SYSTEMS[read_json(run.choice_file)["chosen"]["system"]]
-    if system.backbone == "backbone":
-        bundle = replace(
-            Bundle.load(run.exp / "backbone"), search=system_bundle(run, system)().search
-        )
-    else:
-        bundle = system_bundle(run, system)()
-    # The heads read the fine-tuned encoder.
-    reads_it = system.backbone == "finetuned" or "finetuned" not in run.systems
-    if run.has_places and reads_it and bundle.bounds in (None, run.bounds()):
-        for path in map(run.part, HEADS):
-            bundle.add(path)
-    # The demo and the paper keep each command's usual head.
-    head = system.head if run.config.fit_to_corpus else None
-    chosen = replace(bundle, default_head=head or bundle.default_head, choice=choice_text(run))
-    save_bundle(run, chosen, run.exp / "model")
+    """The system that was chosen on dev, with the heads that fit its encoder."""
+    name = read_json(run.choice_file)["chosen"]["system"]
+    bundle, is_tuned = system_bundle(run, SYSTEMS[name])(), "finetuned" in run.systems
+    heads: Iterable[Path] = ()
+    if run.has_places and not (name == "pretrained" and (is_tuned or bundle.bounds)):
+        heads = map(run.part, HEADS)
+    elif not (run.has_places or is_tuned):  # those of an earlier bundle stay
+        heads = (path for path in run.start_files if path.name.endswith("head.safetensors"))
+    for path in heads:
+        bundle.add(path)
+    if run.config.fit_to_corpus:  # the demo and the paper keep each command's usual head
+        bundle.default_head = SYSTEMS[name].head or bundle.default_head
+    save_bundle(run, replace(bundle, choice=choice_text(run)), run.exp / "model")

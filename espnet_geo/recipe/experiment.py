@@ -312,6 +312,10 @@ class Experiment:
         return self.study(name) / "results.json"
 
     @property
+    def gate_spread_file(self) -> Path:
+        return self.study_results("gate_spread")
+
+    @property
     def atlas_file(self) -> Path:
         return self.study("atlas") / "atlas.npz"
 

@@ -4,9 +4,8 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from espnet_geo.data import kaldi
-from espnet_geo.data.choose_split import CLAIMS, HELD_OUT_BY
-from espnet_geo.data.provenance import read_provenance
-from espnet_geo.data.split import Unit, refuse_leaks
+from espnet_geo.data.choose_split import CLAIMS, held_out_by
+from espnet_geo.data.split import refuse_leaks
 from espnet_geo.data.trained import TRAINED_SPEECH
 from espnet_geo.files import read_json
 from espnet_geo.geo.area import read_boundary
@@ -30,13 +29,9 @@ from espnet_geo.scoring.word_errors import References
 _STUDY_STAGES = {"location": 12, "cost": 12, "perturbation": 13, "atlas": 14, "words": 15}
 
 
-def _held_out_by(run: Experiment, name: str) -> Unit:
-    return Unit(read_provenance(run.data / name).choices.get(HELD_OUT_BY, Unit.PLACE))
-
-
 def _claim(run: Experiment, name: str) -> str:
     """What the set `name` shares with the speech that was trained on."""
-    claim, start = CLAIMS[_held_out_by(run, name)], {path.name for path in run.start_files}
+    claim, start = CLAIMS[held_out_by(run.data / name)], {path.name for path in run.start_files}
     if TRAINED_SPEECH in start:
         return f"{claim} The backbone was not trained on it either, but may know its speakers."
     if start:
@@ -69,7 +64,7 @@ def evaluation_set(run: Experiment) -> EvaluationSet:
     # The directories may have been edited since the split.
     refuse_leaks(
         {"train": train, run.config.evaluate_on: evaluated},
-        _held_out_by(run, run.config.evaluate_on),
+        held_out_by(run.evaluated),
     )
     return EvaluationSet(evaluated, References(run.evaluated / "text"), train)
 
@@ -143,7 +138,7 @@ def _write_summary(page: Document, run: Experiment, test: EvaluationSet, entries
 
 
 def _write_gate_spread(page: Document, run: Experiment) -> None:
-    spread = read_json(run.summary("gloria"))["spread"]
+    spread = read_json(run.gate_spread_file)
     rows: list[list[Cell]] = [
         ["A gate's standard deviation, % of its mean", 100 * spread["gates"]],
         ["Distance of a place's update from the mean update, %", 100 * spread["update"]],

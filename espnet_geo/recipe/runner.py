@@ -12,13 +12,12 @@ from pathlib import Path
 from espnet_geo.backbones.model_files import is_whisper
 from espnet_geo.backbones.sources import model_name
 from espnet_geo.data import kaldi
-from espnet_geo.data.choose_split import HELD_OUT_BY
+from espnet_geo.data.choose_split import LEAST_PLACES, held_out_by
 from espnet_geo.data.demo.corpus import require_espeak
-from espnet_geo.data.provenance import read_provenance
 from espnet_geo.data.split import Unit
 from espnet_geo.data.utterance import SETS
 from espnet_geo.errors import InputError
-from espnet_geo.files import copy_file, locked, read_text, remove_partial
+from espnet_geo.files import OWNER_MARK, copy_file, locked, read_text, remove_partial
 from espnet_geo.recipe.config import PLAIN_NAME
 from espnet_geo.recipe.experiment import SYSTEMS, Experiment
 from espnet_geo.recipe.fitting import fitted_config
@@ -28,10 +27,8 @@ from espnet_geo.recipe.slurm import refuse_earlier_jobs
 from espnet_geo.recipe.stages import STAGES
 from espnet_geo.scoring.word_errors import References
 
-OWNER_MARK = ".espnet_geo"
 FULL_BYTES = 100_000
 SPLIT_STAGE, SCORING_STAGE, STUDIES = 2, 10, range(12, 16)
-LEAST_PLACES = 3
 _NO_PLACES = f"skipped, as it needs {LEAST_PLACES} places to train on, and others for dev and test"
 
 log = logging.getLogger(__name__)
@@ -53,7 +50,7 @@ def _after_split(run: Experiment) -> Experiment:
         return run
     sets = {name: kaldi.read_directory(run.data / name) for name in SETS}
     train, dev, test = ({u.place for u in sets[name] if u.place} for name in SETS)
-    units = {read_provenance(run.data / n).choices.get(HELD_OUT_BY, Unit.PLACE) for n in SETS[1:]}
+    units = {held_out_by(run.data / name) for name in ("dev", "test")}
     has_places = bool(len(train) >= LEAST_PLACES and dev and test and units == {Unit.PLACE})
     config = run.config
     if config.fit_to_corpus:

@@ -121,6 +121,13 @@ def _adapters(run: Experiment, rule: str) -> Iterator[Step]:
     yield adapter_step(run, rule, run.config.adapter_options(Candidate(rule)))
 
 
+def _gloria(run: Experiment) -> Iterator[Step]:
+    yield from _adapters(run, "gloria")
+    inputs = [run.part("gloria"), run.data / "train" / "utt2coords"]
+    job = Job("training_steps:measure_gates")
+    yield Step("gate_spread", job, {}, inputs, [run.gate_spread_file.parent])
+
+
 def _heads(run: Experiment) -> Iterator[Step]:
     sets = ("train", "dev")
     labels = [run.data / name / table for name in sets for table in ("utt2spk", "utt2coords")]
@@ -174,7 +181,7 @@ STAGES = {
     4: Stage("backbone", _backbone),
     5: Stage("fine-tuning", _finetune),
     6: Stage("LoRA", lambda run: _adapters(run, "lora")),
-    7: Stage("GLoRIA", lambda run: _adapters(run, "gloria"), needs_places=True),
+    7: Stage("GLoRIA", _gloria, needs_places=True),
     8: Stage("heads that locate", _heads, needs_places=True),
     9: Stage("decoding", evaluation.decode),
     10: Stage("scoring and tables", evaluation.score, "RESULTS.md"),

@@ -100,7 +100,6 @@ def untrained_adapters(run: Experiment, backbone: Backbone, options: Options) ->
     earlier = _earlier_bundle(run, backbone)
     if not earlier.adapters:
         return Adapters(backbone.model, settings)
-    settings.options.pop("random_start", None)
     torch.manual_seed(run.config.seed)
     adapters = Adapters(backbone.model, room_for(earlier.adapters, settings))
     start_from(earlier.adapters, earlier.bounds, adapters, list(regions))
@@ -129,10 +128,13 @@ def train_adapters(run: Experiment, stage: str, options: Options, sets: tuple[st
     _train(run, stage, backbone, adapters, options | own, sets[:2])
     if run.team.leads:
         save_part(run.part(stage), adapters, backbone, run.bounds_if_any())
-        if adapters.needs_place:
-            coords = torch.from_numpy(run.bounds().scale(list(training_regions(run))))
-            spread = gate_spread(adapters, coords) | {"rank": adapters.settings.rank}
-            write_json(run.summary(stage), read_json(run.summary(stage)) | {"spread": spread})
+
+
+def measure_gates(run: Experiment) -> None:
+    bundle = Bundle(load_backbone(run.exp / "finetuned")).add(run.part("gloria"))
+    assert bundle.adapters
+    spread = gate_spread(bundle.adapters, bundle.coords(list(training_regions(run))))
+    write_json(run.gate_spread_file, spread | {"rank": bundle.adapters.settings.rank})
 
 
 def _train(

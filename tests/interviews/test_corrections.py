@@ -14,6 +14,7 @@ from espnet_geo.data import kaldi
 from espnet_geo.data.provenance import read_provenance
 from espnet_geo.data.readers.drafts import NO_RECORD, UNCORRECTED
 from tests.helpers import geo, refusal
+from tests.interviews.test_cutting import RTTM
 
 FOUR_TURNS = (0, 1.5, 1, 1.5, 2, 1.5, 3)
 
@@ -94,6 +95,26 @@ def test_a_file_that_left_its_folder_is_never_taken_for_corrected(drafts, tmp_pa
     for name in ("int1.eaf", "int2.TextGrid"):
         shutil.copy(tmp_path / "out" / name, tmp_path / "in")
     assert prepared(tmp_path / "in") == (["een"], {UNCORRECTED: 3, NO_RECORD: 4})
+
+
+def test_a_draft_that_gave_the_turns_of_a_later_one_stays_a_draft(drafts, bundle_dir, tmp_path):
+    shutil.copy(tmp_path / "out/int1.TextGrid", tmp_path / "in")
+    espnet_geo.transcribe(tmp_path / "in/int1.wav", bundle_dir, tmp_path / "again")
+    assert UNCORRECTED in refusal("prepare", tmp_path / "again", "--output_dir", tmp_path / "p")
+
+
+def test_speakers_keep_their_names_in_praat(record, transcribe, tmp_path):
+    record().with_suffix(".rttm").write_text(RTTM)
+    transcribe()
+    path = tmp_path / "out/int1.TextGrid"
+    grid = textgrid.openTextgrid(path, includeEmptyIntervals=False)
+    speakers = [name[4:] for name in grid.tierNames if name.startswith("asr@")]
+    for speaker in speakers:
+        tier = grid.getTier(f"asr@{speaker}")
+        grid.replaceTier(tier.name, tier.new(entries=[(*tier.entries[0][:2], "ja")]))
+    grid.save(str(path), "long_textgrid", includeBlankSpaces=True)
+    assert prepared(tmp_path / "out", "--keep_interviewers")[0] == ["ja", "ja"]
+    assert sorted(kaldi.Table(tmp_path / "prepared/spk2utt")) == sorted(speakers)
 
 
 def test_a_phone_recording_goes_round_too(record, transcribe, tmp_path):

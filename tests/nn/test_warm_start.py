@@ -45,11 +45,11 @@ def test_adapters_that_cannot_be_carried_on_are_refused():
         room_for(random_adapters(random_backbone(), "gc_lora"), AdapterSettings("lora", 4, ["w_1"]))
 
 
-@pytest.mark.parametrize("random_start", [False, True])
-def test_gloria_starts_as_the_backbone_unless_it_follows_the_paper(random_start):
-    settings = AdapterSettings("gloria", 4, ["w_1"], options={"random_start": random_start})
+@pytest.mark.parametrize("zero_start", [False, True])
+def test_gloria_starts_as_the_backbone_unless_it_follows_the_paper(zero_start):
+    settings = AdapterSettings("gloria", 4, ["w_1"], options={"zero_start": zero_start})
     found = updates(Adapters(random_backbone().model, settings), FLANDERS)
-    assert all(update.any() == random_start for update in found.values())
+    assert all(update.any() != zero_start for update in found.values())
 
 
 def test_the_spread_of_the_gates_is_that_of_the_updates_themselves():

@@ -187,7 +187,7 @@ def test_settings_grow_with_the_corpus_from_a_minute_to_a_thousand_hours(family)
 
 def test_the_paper_keeps_its_start_its_penalties_and_its_system(tmp_path):
     options = load_config("paper").adapter_options(Candidate("gloria"))
-    assert options["low_rank"]["options"] == {"random_start": True}
+    assert options["low_rank"] == {"rule": "gloria", "rank": 128, "targets": None}
     assert options["penalty_weights"] == {"orthogonality": 0.8, "entropy": 5.0}
     random_backbone().save(tmp_path / "words")
     flags = ["--backbone", tmp_path / "words"]

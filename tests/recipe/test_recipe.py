@@ -40,7 +40,7 @@ def test_another_rank_redoes_the_stale_steps_and_says_why(work, tmp_path, capsys
     geo(*options(work, tmp_path, adapters={"rank": 2}))
     said = capsys.readouterr().err
     assert re.findall(r"(\w+): done in", said) == [
-        *("lora", "gloria", "choose"),
+        *("lora", "gloria", "gate_spread", "choose"),
         *(f"decode_{name}" for name, system in SYSTEMS.items() if system.adapters),
         *("score", "bundle"),
     ]

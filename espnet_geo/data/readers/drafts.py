@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+from bisect import bisect
 from collections.abc import Iterable, Sequence
 from functools import cache
 from itertools import pairwise
@@ -51,6 +52,12 @@ def drafts_in(progress: dict[str, Any]) -> set[str]:
     return {*progress.get("earlier_drafts", []), *draft_digests(s["text"] for s in segments)}
 
 
+def inherited_drafts(original: Transcript) -> set[str]:
+    """Those in a file that gives the turns. With no record, all its `asr` text counts as draft."""
+    tiers = (tier for tier in original.tiers if _TEXT_TIER.fullmatch(tier.name))
+    return original.drafts or draft_digests(turn.text for tier in tiers for turn in tier.turns)
+
+
 class _Folders:
     """What output folders know of their files."""
 
@@ -68,7 +75,10 @@ class _Folders:
         if not (name and (path := record_path(state, "progress", name)).is_file()):
             return None
         progress = read_json(path)
-        transcript.drafts |= drafts_in(progress)
+        # Some folders record only the last draft, which then is not that of a superseded file.
+        later = transcript.path.with_suffix(f".asr{transcript.path.suffix}")
+        if "earlier_drafts" in progress or not later.exists():
+            transcript.drafts |= drafts_in(progress)
         transcript.links.append(Link(Path(self._names(state)[name][0]).as_uri()))
         channel: int | None = progress.get("interview", {}).get("made_with", {}).get("channel")
         return channel
@@ -90,7 +100,10 @@ def _remove_drafts(transcript: Transcript, channel: int | None) -> list[Turn]:
             else:
                 tier.turns.append(turn)
         if transcript.drafts:
-            own = _CHANNEL.fullmatch(tier.name.rpartition("@")[2])
+            speaker = tier.name.partition("@")[2]
+            if _TEXT_TIER.fullmatch(tier.name):
+                tier.participant = tier.participant or speaker  # a TextGrid has only the name
+            own = _CHANNEL.fullmatch(speaker)
             tier.channel = int(own[1]) if own else channel
     return removed
 
@@ -125,6 +138,13 @@ def _merge(versions: Sequence[Transcript], findings: Findings) -> list[Turn]:
     return [turn for turn, _ in kept]
 
 
+def _outside(turns: Sequence[Turn], others: Sequence[Turn]) -> list[Turn]:
+    """The turns whose middle lies in none of the others."""
+    starts, ends = sorted(t.start for t in others), sorted(t.end or t.start for t in others)
+    middles = ((turn, (turn.start + (turn.end or turn.start)) / 2) for turn in turns)
+    return [turn for turn, middle in middles if bisect(starts, middle) == bisect(ends, middle)]
+
+
 def _recording_of(transcript: Transcript) -> object:
     absolute = (link.path for link in reversed(transcript.links) if link.path.is_absolute())
     return next(absolute, transcript.path)
@@ -139,7 +159,7 @@ def leave_out_drafts(transcripts: Sequence[Transcript], findings: Findings) -> N
         counted = _merge(versions, findings)
         for transcript in versions:
             reason = UNCORRECTED if transcript.drafts else NO_RECORD
-            new = [t for t in removed[transcript.path] if not any(_overlap(t, c) for c in counted)]
+            new = _outside(removed[transcript.path], counted)
             counted += new
             findings.dropped += [
                 Dropped(reason, f"{transcript.path}:{line}", 1, (end or start) - start)

@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 from lxml import etree
 
-from espnet_geo.data.readers.drafts import draft_digests
+from espnet_geo.data.readers.drafts import draft_digests, inherited_drafts
 from espnet_geo.data.readers.elan import DRAFTS_PROPERTY
 from espnet_geo.data.readers.media import Link
 from espnet_geo.data.readers.xml import Element, read_xml
@@ -136,7 +136,7 @@ def as_eaf(interview: Interview, original: Annotation | None, folder: Path) -> s
     for own in new_tiers(interview, root.xpath("TIER/@TIER_ID")):
         annotator.add(own)
     _add_types(root)
-    earlier = original.transcript.drafts if original else set()
+    earlier = inherited_drafts(original.transcript) if original else set()
     _record_drafts(root, earlier | draft_digests(segment.text for segment in interview.segments))
     # ELAN numbers new annotations on from this one.
     for last in root.iterfind("HEADER/PROPERTY[@NAME='lastUsedAnnotationId']"):

@@ -11,15 +11,15 @@ from espnet_geo.nn.rules.lora import start_as_backbone
 
 class Gloria(PlaceGated):
     def __init__(
-        self, in_features: int, out_features: int, rank: int, random_start: bool = False
+        self, in_features: int, out_features: int, rank: int, zero_start: bool = False
     ) -> None:
-        """It starts as LoRA does, with no update. The paper's `random_start` has one at once."""
+        """As published, it has a random update at once. With `zero_start` it has none."""
         super().__init__(in_features, out_features, rank)
-        if random_start:
+        if zero_start:
+            start_as_backbone(self)
+        else:
             nn.init.xavier_uniform_(self.down)
             nn.init.xavier_uniform_(self.up)
-        else:
-            start_as_backbone(self)
 
     def penalties(self, gate: Tensor | None) -> dict[str, Tensor]:
         assert gate is not None
