@@ -98,28 +98,33 @@ def _refuse_incomplete(folder: Path) -> None:
 
 
 def _download(name: str) -> Path:
-    from huggingface_hub import list_repo_files, snapshot_download
-
     log.info(f"Downloading {name} from Hugging Face.")
     try:
-        # Unlike a download, this fails where only a partial copy is at hand.
-        offered = list_repo_files(name)
-        folder = Path(snapshot_download(name, allow_patterns=_SMALL_FILES))
-        weights = _ESPNET_WEIGHT_FILES
-        if is_whisper(folder):
-            refuse_other_than_whisper(folder / WHISPER_CONFIG)  # before gigabytes are fetched
-            # A repository often has the same weights in several formats.
-            weights = [file for file in WHISPER_WEIGHTS if file in offered][:1]
-            if weights and weights[0].endswith(".json"):
-                weights = shards_in(folder / weights[0])
-        return Path(snapshot_download(name, allow_patterns=_SMALL_FILES + weights + _PART_FILES))
+        _refuse_incomplete(folder := _fetch(name))  # with no network, it is the partial copy
     except InputError:
         raise
     except Exception as error:  # the errors of its HTTP client are no OSErrors
         raise InputError(
-            f"{name}: is no folder, and Hugging Face does not give it: {first_line(error)}. "
+            f"{name}: is no folder, and Hugging Face does not give it ({first_line(error)}). "
             f"With a network, run `hf download {name} --local_dir DIR`, and give that folder"
         ) from error
+    return folder
+
+
+def _fetch(name: str) -> Path:
+    from huggingface_hub import snapshot_download
+
+    folder = Path(snapshot_download(name, allow_patterns=_SMALL_FILES))
+    if not is_whisper(folder):
+        return Path(snapshot_download(name, allow_patterns=_ESPNET_WEIGHT_FILES + _PART_FILES))
+    refuse_other_than_whisper(folder / WHISPER_CONFIG)  # before gigabytes are fetched
+    # A repository often has the same weights in several forms, and one is enough.
+    for form in map(folder.joinpath, WHISPER_WEIGHTS):
+        weights = shards_in(form) if form.suffix == ".json" and form.exists() else [form.name]
+        snapshot_download(name, allow_patterns=weights + _PART_FILES)
+        if form.exists():
+            break
+    return folder
 
 
 def refuse_other_than_whisper(config: Path) -> None:

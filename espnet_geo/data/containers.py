@@ -27,7 +27,7 @@ def opened(source: Path | IO[bytes], kind: str | None = None) -> Iterator[Any]:
             if not container.streams.audio:
                 raise InputError(f"{source} has no sound track")
             yield container.streams.audio[0]
-    except av.FFmpegError as error:
+    except (av.FFmpegError, OSError) as error:
         raise InputError(f"cannot read {source} as audio: {error.strerror}") from error
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from espnet_geo.data import kaldi
 from espnet_geo.data.utterance import Utterance
 from espnet_geo.files import write_json
+from espnet_geo.memory import release_memory
 from espnet_geo.recipe.config import Section
 from espnet_geo.recipe.evaluation_steps import decode_with, system_bundle
 from espnet_geo.recipe.experiment import Experiment
@@ -35,24 +36,31 @@ def searches(run: Experiment, is_hybrid: bool) -> Iterator[Section]:
             yield {"greedy": True}
 
 
+def _trials(run: Experiment, name: str, utterances: list[Utterance]) -> list[Section]:
+    """One system's WER with each search."""
+    system, references = run.candidates[name], References(run.data / "dev" / "text")
+    bundle, trials = system_bundle(run, system, search={}), []
+    is_hybrid = bundle().backbone.has_ctc and bundle().backbone.has_decoder
+    for number, search in enumerate(searches(run, is_hybrid)):
+        bundle().search = run.config.search_for(is_hybrid) | search
+        label = f"dev_{name}_{number}"
+        decoded = decode_with(run, label, system, bundle, run.data / "dev", utterances)
+        hyps = references.normalised({key: result.text for key, result in decoded.items()})
+        counts = (WordErrors.between(references.texts[key], hyp) for key, hyp in hyps.items())
+        wer = WordErrors.pooled(counts).wer or 0.0
+        trials.append({"system": name, "search": search, "wer": wer})
+        title = f"{system.title} with {search}" if search else system.title
+        log.info(f"  {title}: {wer:.1f}% WER on dev")
+    return trials
+
+
 def choose(run: Experiment) -> None:
     """Of equals the first is taken, which is the simpler."""
-    utterances, references = dev_sample(run), References(run.data / "dev" / "text")
-    trials = []
-    for name, system in run.candidates.items():
-        bundle = system_bundle(run, system, search={})
-        is_hybrid = bundle().backbone.has_ctc and bundle().backbone.has_decoder
-        for number, search in enumerate(searches(run, is_hybrid)):
-            bundle().search = run.config.search_for(is_hybrid) | search
-            label = f"dev_{name}_{number}"
-            decoded = decode_with(run, label, system, bundle, run.data / "dev", utterances)
-            hyps = references.normalised({key: result.text for key, result in decoded.items()})
-            total = WordErrors.pooled(
-                WordErrors.between(references.texts[key], hyp) for key, hyp in hyps.items()
-            )
-            trials.append({"system": name, "search": search, "wer": total.wer or 0.0})
-            title = f"{system.title} with {search}" if search else system.title
-            log.info(f"  {title}: {total.wer or 0:.1f}% WER on dev")
+    utterances, trials = dev_sample(run), []
+    for name in run.candidates:
+        trials += _trials(run, name, utterances)
+        release_memory()
     allowed = [trial for trial in trials if run.config.ship in ("best", trial["system"])]
-    best = min(allowed, key=lambda trial: trial["wer"])  # type: ignore[arg-type, return-value]
-    write_json(run.choice_file, {"chosen": best, "words": total.words, "trials": trials})
+    best = min(allowed, key=lambda trial: trial["wer"])
+    words = sum(len(utterance.text.split()) for utterance in utterances)
+    write_json(run.choice_file, {"chosen": best, "words": words, "trials": trials})

@@ -100,7 +100,10 @@ def split(run: Experiment) -> None:
                 f"{run.boundary}: holds none of the places; GeoJSON puts longitude first"
             )
     else:
-        log.info("  The corpus has no coordinates, so it gets plain adapters and no heads.")
+        log.warning(
+            "  The corpus has no coordinates, so it gets plain adapters and locates nobody. "
+            "If you have them, give `lat` and `lon` columns, or a table with --places."
+        )
     used = {turn.id for members in sets.values() for turn in members}
     if unused := [turn for turn in turns if turn.id not in used]:
         log.info(f"  {len(unused)} turns from regions that are too small to train on are not used")

@@ -54,8 +54,9 @@ def _stage(config: Config, given: Section, fitted: Section, passes: int, count: 
     """A stage's options for `count` utterances. What the configuration gives has the last word."""
     explicit = merged(config.training, given)
     options = merged(fitted, explicit)
-    accum = max(1, min(options["accum_grad"], count // options["batch_size"]))
-    updates = max(1, count // (options["batch_size"] * accum))
+    batches = explicit.get("num_iters_per_epoch") or max(1, count // options["batch_size"])
+    accum = min(options["accum_grad"], batches)
+    updates = batches // accum
     parts = math.ceil(updates / MOST_UPDATES_AN_EPOCH)
     length = {
         "accum_grad": accum,
@@ -65,7 +66,7 @@ def _stage(config: Config, given: Section, fitted: Section, passes: int, count: 
     options = merged(options, length, explicit)
     if explicit.keys() & {"scheduler", "scheduler_conf"}:
         return {"scheduler": "warmuplr"} | options
-    batches = options["num_iters_per_epoch"] or updates * accum
+    batches = options["num_iters_per_epoch"] or batches
     steps = max(1, options["max_epoch"] * (batches // options["accum_grad"]))
     shape = {"warmup_ratio": 0.1, "hold_ratio": 0.3, "decay_ratio": 0.6, "final_lr_scale": 0.05}
     return options | {"scheduler": "tristagelr", "scheduler_conf": shape | {"max_steps": steps}}

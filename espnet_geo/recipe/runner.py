@@ -18,6 +18,7 @@ from espnet_geo.data.split import Unit
 from espnet_geo.data.utterance import SETS
 from espnet_geo.errors import InputError
 from espnet_geo.files import OWNER_MARK, copy_file, locked, read_text, remove_partial
+from espnet_geo.memory import release_memory
 from espnet_geo.recipe.config import PLAIN_NAME
 from espnet_geo.recipe.experiment import SYSTEMS, Experiment
 from espnet_geo.recipe.fitting import fitted_config
@@ -211,6 +212,7 @@ def _run(run: Experiment, stage: int, step: Step, record: Record) -> None:
         launch(run, step)
     record.finish(run.made_with())
     shutil.rmtree(shards)
+    release_memory()
     log.info(f"  {step.name}: done in {time.monotonic() - started:.0f} s")
 
 

@@ -120,7 +120,7 @@ def test_whisper_goes_through_the_recipe_as_backbone_and_as_baseline(toy, finish
     (tmp_path / "c.yaml").write_text(
         "{extends: whisper, join_seconds: 0, min_recordings: 8, adapters: {rank: 2}, "
         "training: {max_epoch: 1, num_iters_per_epoch: 3}, "
-        "finetuning: {max_epoch: 1}, head: {max_epoch: 2}}"
+        "finetuning: {max_epoch: 1}, head: {max_epoch: 2}, ship: crh_gloria}"
     )
     flags = [
         "--corpus",

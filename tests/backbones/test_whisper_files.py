@@ -30,7 +30,7 @@ def edit(path, **changes):
 
 @pytest.fixture
 def fetch(folder, tmp_path, monkeypatch):
-    """A stand-in for the hub, which offers `folder`. Returns the files in the cache."""
+    """A stand-in for the hub, which offers `folder`. Returns a function that fetches it."""
     cache = tmp_path / "snapshot"
     cache.mkdir()
 
@@ -45,9 +45,6 @@ def fetch(folder, tmp_path, monkeypatch):
 
     monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
     monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", cached)
-    monkeypatch.setattr(
-        huggingface_hub, "list_repo_files", lambda name: [path.name for path in folder.iterdir()]
-    )
     return lambda: model_folder("some/whisper")
 
 

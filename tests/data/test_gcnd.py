@@ -58,8 +58,7 @@ def test_layers_and_interviewers_can_be_chosen(gcnd):
 
 def test_an_early_export_takes_coordinates_from_a_table(gcnd, tmp_path):
     edit(gcnd, "<latitude>.*?</longitude>", "<kloeke_code>K311a</kloeke_code>")
-    with pytest.raises(InputError, match="--places"):
-        read_corpus(gcnd)
+    assert [turn.place for turn in read_corpus(gcnd)] == [None]
     table = forms.write_rows(tmp_path / "k.xlsx", [("Kloeke code", "lat", "lon"), ("K311a", 51, 5)])
     [turn] = read_corpus(gcnd, places=table)
     assert (turn.place, turn.region) == ((51, 5), "Frans-Vlaams")

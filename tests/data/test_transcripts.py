@@ -272,5 +272,5 @@ def test_audio_that_cannot_be_read_is_not_replaced_by_another_villages(tmp_path)
     eaf(tmp_path, "Brugge/X")
     (tmp_path / "Brugge/X.m4a").touch()
     write_audio(tmp_path / "Gent/X.wav")
-    with pytest.raises(InputError, match=r"X\.m4a is not WAV"):
+    with pytest.raises(InputError, match=r"cannot read .*Brugge/X\.m4a"):
         read(tmp_path)

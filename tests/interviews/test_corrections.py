@@ -94,12 +94,13 @@ def test_a_file_that_left_its_folder_is_never_taken_for_corrected(drafts, tmp_pa
     edit_eaf(tmp_path / "out/int1.eaf", {0: "een"})
     for name in ("int1.eaf", "int2.TextGrid"):
         shutil.copy(tmp_path / "out" / name, tmp_path / "in")
-    assert prepared(tmp_path / "in") == (["een"], {UNCORRECTED: 3, NO_RECORD: 4})
+    texts, left_out = prepared(tmp_path / "in")
+    assert (texts, left_out[UNCORRECTED], left_out[NO_RECORD]) == (["een"], 3, 4)
 
 
 def test_a_draft_that_gave_the_turns_of_a_later_one_stays_a_draft(drafts, bundle_dir, tmp_path):
     shutil.copy(tmp_path / "out/int1.TextGrid", tmp_path / "in")
-    espnet_geo.transcribe(tmp_path / "in/int1.wav", bundle_dir, tmp_path / "again")
+    espnet_geo.transcribe(tmp_path / "in/int1.wav", bundle_dir, tmp_path / "again", tiers="asr")
     assert UNCORRECTED in refusal("prepare", tmp_path / "again", "--output_dir", tmp_path / "p")
 
 

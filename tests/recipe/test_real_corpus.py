@@ -61,9 +61,21 @@ def turns_in(exp, name):
 def first(toy, tmp_path_factory):
     """Two interviews with no place, from the default backbone, for which the toy stands in."""
     corpus = write_corpus(tmp_path_factory.mktemp("project"), 2)
-    learning = {"optim_conf": {"lr": 0.05}, "max_epoch": 2, "num_iters_per_epoch": 60}
+    start, backbone = corpus.with_name("toy"), load_backbone(toy)
+    # So narrow a model can learn to write only tokens, and at positions, that stand out.
+    backbone.model.decoder.embed_positions.weight *= 20
+    embeddings = backbone.model.decoder.embed_tokens.weight
+    embeddings[backbone.vocabulary.eos] = embeddings[0]  # as the padding token, it is all zeros
+    embeddings[[*backbone.tokens.encode(TEXT), backbone.vocabulary.eos]] *= 3
+    backbone.save(start)
+    learning = {
+        "optim_conf": {"lr": 0.01},
+        "max_epoch": 2,
+        "num_iters_per_epoch": 80,
+        "accum_grad": 1,
+    }
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(defaults, "SMALL", str(toy))
+        patch.setattr(defaults, "SMALL", str(start))
         adapters = {"rank": 8, "targets": ["decoder"]}
         return run(corpus, "first", adapter_training=learning, adapters=adapters)
 
