@@ -50,6 +50,7 @@ class Test:
         drafts, _ = read_provenance(self._work / "data" / name / "all").dropped.get(
             UNCORRECTED, (0, 0)
         )
+        p = matched_pairs([(steps[0], steps[1])]).p
         return [
             name,
             read_json(exp / "choice/choice.json")["chosen"]["system"],
@@ -58,7 +59,7 @@ class Test:
             before.wer,
             after.wer,
             100 * (1 - after.errors / before.errors),
-            f"{matched_pairs([(steps[0], steps[1])]).p:.3f}",
+            f"{p:.2g}",
             cost.seconds / 60,
             cost.peak_gb,
         ]

@@ -1,35 +1,26 @@
-"""LoRA and GC-LoRA on Whisper, on held-out levels of the Fish Fillets NG's Dutch speech.
-
-The manifest has the columns audio, text, speaker and level. That speech has no places, so each
-level gets a made-up one, which keeps it on one side of the recipe's split. No adapter reads it.
-"""
+"""LoRA and GC-LoRA on Whisper, on held-out levels of the Fish Fillets NG's Dutch speech."""
 
 import argparse
-import csv
 import json
 from dataclasses import asdict
+from itertools import chain
 from pathlib import Path
 
+from benchmarks import fillets
 from benchmarks.corpus_forms import write_rows
 from espnet_geo.bin import cli
 from espnet_geo.recipe.config import load_config
 
 
 def write_manifest(source: Path, target: Path) -> None:
-    with source.open(encoding="utf-8") as file:
-        clips = list(csv.DictReader(file, delimiter="\t"))
-    levels = sorted({clip["level"] for clip in clips})
+    """A voice in each level counts as a speaker, which keeps the level on one side of the split."""
+    levels, held_out = fillets.read_levels(source)
     rows = [
-        [
-            c["audio"],
-            c["text"],
-            f"{c['level']}-{c['speaker']}",
-            52,
-            5 + levels.index(c["level"]) / 100,
-        ]
-        for c in clips
+        (clip.audio, clip.text, f"{clip.level}-{clip.speaker}", split)
+        for split, clips in (("train", chain(*levels)), ("test", held_out))
+        for clip in clips
     ]
-    write_rows(target, [["audio", "text", "speaker", "lat", "lon"], *rows])
+    write_rows(target, [("audio", "text", "speaker", "split"), *rows])
 
 
 def main() -> None:
@@ -45,9 +36,9 @@ def main() -> None:
     adapters = [asdict(c) for c in load_config("adapters").compare_adapters if c.label in placeless]
     settings = {"training": {"max_epoch": args.epochs}, "compare_adapters": adapters}
     config.write_text(json.dumps({"extends": "whisper", **settings}))
-    corpus = ["--corpus", work / "manifest.csv", "--audio_dir", args.manifest.parent]
+    corpus = ["--corpus", work / "manifest.csv"]
     model = ["--backbone", args.backbone, "--language", "nl", "--config", config]
-    run = ["run", "--name", "fillets", "--work_dir", work, "--skip_faulty", *corpus, *model]
+    run = ["run", "--name", "fillets", "--work_dir", work, *corpus, *model]
     test, plain = work / "data/fillets/test", work / "exp/fillets/finetuned"
     for flags in (
         [*run, "--stop_stage", 5],

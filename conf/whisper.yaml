@@ -11,8 +11,8 @@ training:
   num_workers: 0
   bfloat16: true # where the device has it
 
-# Set max_epoch for the paper's protocol. Without it, the adapters sit on Whisper as published.
-finetuning: {optim_conf: {lr: 0.00001}}
+# Raise max_epoch for the paper's protocol. Without it, the adapters sit on Whisper as published.
+finetuning: {max_epoch: 0, optim_conf: {lr: 0.00001}}
 
 adapters: {rank: null}
 

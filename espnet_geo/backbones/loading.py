@@ -50,8 +50,6 @@ def load_backbone(folder: Path, choices: Mapping[str, str] = {}) -> Backbone:
     if not is_whisper(folder):
         return load_espnet(*espnet_files(folder), choices=choices)
     _refuse_idle(choices, "language", folder)
-    try:
-        from espnet_geo.backbones.whisper import WhisperBackbone
-    except ModuleNotFoundError as error:
-        raise InputError(f"{folder}: needs transformers; install espnet_geo[whisper]") from error
+    from espnet_geo.backbones.whisper import WhisperBackbone
+
     return WhisperBackbone(folder, choices.get("language"))

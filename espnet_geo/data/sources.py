@@ -11,6 +11,7 @@ from espnet_geo.data.audio import duration_of, files_behind
 from espnet_geo.data.findings import UNTRANSCRIBED, Dropped, Findings
 from espnet_geo.data.options import CorpusOptions
 from espnet_geo.data.readers import media, sheets
+from espnet_geo.data.readers.drafts import STATE, record_path
 from espnet_geo.data.readers.manifest import read_manifest
 from espnet_geo.data.readers.metadata import SpeakerTable, describe
 from espnet_geo.data.readers.transcripts import FORMATS, TranscriptReader, find_transcripts
@@ -25,6 +26,10 @@ Choices = dict[str, str]
 def _table_in(folder: Path, name: str) -> Path | None:
     names = [name + suffix for suffix in sheets.SUFFIXES]
     found = sorted(path for path in folder.iterdir() if path.name.lower() in names)
+    # The places that `transcribe` wrote are estimates, and nothing to learn from.
+    found = [
+        path for path in found if not record_path(folder / STATE, "written", path.name).exists()
+    ]
     if len(found) > 1:
         raise InputError(
             f"{folder}: holds {found[0].name} and {found[1].name}; name the one to use"

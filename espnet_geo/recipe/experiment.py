@@ -118,6 +118,10 @@ class Experiment:
         return [self.exp / "backbone" / path.name for path in given]
 
     @property
+    def continues_adapters(self) -> bool:
+        return any(path.name == "adapters.safetensors" for path in self.start_files)
+
+    @property
     def systems(self) -> dict[str, System]:
         """The rows of this run's tables."""
         is_tuned = self.config.trainer_options(self.config.finetuning).get("max_epoch") != 0
@@ -127,7 +131,7 @@ class Experiment:
             if (self.has_places or system.adapters != "gloria")
             and (is_tuned or name != "finetuned")
         }
-        if any(path.name == "adapters.safetensors" for path in self.start_files):
+        if self.continues_adapters:
             systems["pretrained"] = replace(systems["pretrained"], title="Earlier bundle")
         return systems
 
@@ -215,6 +219,11 @@ class Experiment:
     def device(self) -> str:
         """Where the work is done, which under Slurm is not where it is planned."""
         return "cuda" if self.ngpu else "cpu"
+
+    @property
+    def processes(self) -> int:
+        """That train one model together."""
+        return self.num_nodes * max(1, self.ngpu)
 
     def made_with(self) -> dict[str, object]:
         seeds = {"seed": self.config.seed, "data_seed": self.config.data_seed}

@@ -4,7 +4,13 @@ import math
 from dataclasses import replace
 from typing import NamedTuple
 
+from espnet_geo.backbones.model_files import is_whisper
+from espnet_geo.data import kaldi
+from espnet_geo.data.choose_split import LEAST_PLACES, held_out_by
+from espnet_geo.data.split import Unit
+from espnet_geo.data.utterance import SETS
 from espnet_geo.recipe.config import Config, Section, merged
+from espnet_geo.recipe.experiment import Experiment
 
 MOST_UPDATES_AN_EPOCH = 2000  # so that a large corpus is checked, and saved, often enough
 PATIENCE = 3  # epochs with no lower loss on dev
@@ -72,29 +78,42 @@ def _stage(config: Config, given: Section, fitted: Section, passes: int, count: 
     return options | {"scheduler": "tristagelr", "scheduler_conf": shape | {"max_steps": steps}}
 
 
-def fitted_config(
-    config: Config, is_whisper: bool, seconds: float, count: int, on_gpu: bool, may_finetune: bool
-) -> Config:
+def fitted_config(run: Experiment, seconds: float, count: int) -> Config:
     """Fill in what the configuration leaves open, for `count` utterances of `seconds` in all."""
-    size = next(
-        size for size in (WHISPER if is_whisper else ESPNET) if seconds <= 3600 * size.hours
-    )
+    config, for_whisper = run.config, run.backbone and is_whisper(run.backbone)
+    sizes = WHISPER if for_whisper else ESPNET
+    size = next(size for size in sizes if seconds <= 3600 * size.hours)
     mean_seconds = seconds / count
     an_update = max(1, round(size.batch_seconds / mean_seconds))
     # Whisper pads each utterance to 30 s, so few fit in memory, and a CPU gains nothing from two.
-    at_once = min(an_update, count, (2 if on_gpu else 1) if is_whisper else 4)
+    fitting = (2 if run.ngpu else 1) if for_whisper else 4
+    at_once = min(count, max(run.processes, min(an_update, fitting)))
     shared = {
         "batch_type": "sorted",
         "batch_size": at_once,
-        "accum_grad": an_update // at_once,
+        "accum_grad": max(1, an_update // at_once),
         "patience": PATIENCE,
         **(_specaug(mean_seconds) if size.masked else {}),
     }
     adapting = shared | {"optim_conf": {"lr": size.lr}}
-    tuning_passes = size.finetuning_passes if may_finetune else 0
+    tuning_passes = 0 if run.continues_adapters else size.finetuning_passes
     return replace(
         config,
         finetuning=_stage(config, config.finetuning, shared, tuning_passes, count),
         adapter_training=_stage(config, config.adapter_training, adapting, size.passes, count),
         adapters=replace(config.adapters, rank=config.adapters.rank or size.rank),
     )
+
+
+def fitted_run(run: Experiment) -> Experiment:
+    """The run with what follows from its training set, once there is one."""
+    if not all((run.data / name / "utt2spk").exists() for name in SETS):
+        return run
+    sets = {name: kaldi.read_directory(run.data / name) for name in SETS}
+    train, dev, test = ({u.place for u in sets[name] if u.place} for name in SETS)
+    units = {held_out_by(run.data / name) for name in ("dev", "test")}
+    has_places = bool(len(train) >= LEAST_PLACES and dev and test and units == {Unit.PLACE})
+    seconds, config = sum(utterance.seconds for utterance in sets["train"]), run.config
+    if config.fit_to_corpus:
+        config = fitted_config(run, seconds, len(sets["train"]))
+    return replace(run, config=config, has_places=has_places)

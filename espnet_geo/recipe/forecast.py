@@ -73,7 +73,7 @@ def _seconds_by_stage(
     training, encoding, decoding = _costs(run, backbone, typical)
 
     def fitting(options: Section) -> float:
-        processes = run.num_nodes * max(1, run.ngpu) if run.ngpu else 1
+        processes = run.processes if run.ngpu else 1  # on a CPU they share its cores
         checked = int(options.get("max_epoch", 1)) * len(sets["dev"]) / 2  # no backward pass
         return (_utterances_trained(options, len(train)) + checked) * training / processes
 
@@ -89,6 +89,8 @@ def _seconds_by_stage(
         ),
     }
     timed = min(len(tested), TIMED_SECONDS / typical.seconds)
+    ratios = config.composition.composed_per_recorded
+    another_adapter = seconds[6] + 2 * len(tested) * decoding
     return seconds | {
         7: seconds[6],
         8: 1.5 * encoding * (len(train) + len(sets["dev"])),
@@ -96,6 +98,8 @@ def _seconds_by_stage(
         + TIMINGS * timed * (len(HEADS) + 1) * (decoding + encoding),
         13: len(config.studies.radii_km) * len(tested) * decoding,
         15: config.studies.components * min(len(tested), config.studies.word_utterances) * decoding,
+        16: len(config.compare_adapters) * another_adapter,
+        17: (len(ratios) + 2) * another_adapter,  # each variety gets one of its own too
     }
 
 

@@ -24,7 +24,7 @@ def launch(run: Experiment, step: Step) -> None:
     run = replace(run, step=step.name)
     run.shards.mkdir(parents=True, exist_ok=True)
     store, is_team = run.shards / uuid.uuid4().hex, step.where is Where.TEAM
-    size = run.num_nodes * max(1, run.ngpu) if is_team else 1
+    size = run.processes if is_team else 1
     if run.slurm and step.where is not Where.HERE:
         gpus = {Where.TEAM: run.ngpu, Where.DEVICE_JOB: min(1, run.ngpu)}.get(step.where, 0)
         work = partial(_in_slurm_job, step.run, run, store)

@@ -9,19 +9,15 @@ from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
-from espnet_geo.backbones.model_files import is_whisper
 from espnet_geo.backbones.sources import model_name
-from espnet_geo.data import kaldi
-from espnet_geo.data.choose_split import LEAST_PLACES, held_out_by
+from espnet_geo.data.choose_split import LEAST_PLACES
 from espnet_geo.data.demo.corpus import require_espeak
-from espnet_geo.data.split import Unit
-from espnet_geo.data.utterance import SETS
 from espnet_geo.errors import InputError
 from espnet_geo.files import OWNER_MARK, copy_file, locked, read_text, remove_partial
 from espnet_geo.memory import release_memory
 from espnet_geo.recipe.config import PLAIN_NAME
 from espnet_geo.recipe.experiment import SYSTEMS, Experiment
-from espnet_geo.recipe.fitting import fitted_config
+from espnet_geo.recipe.fitting import fitted_run
 from espnet_geo.recipe.launch import launch
 from espnet_geo.recipe.records import Job, Record, Step, Where
 from espnet_geo.recipe.slurm import refuse_earlier_jobs
@@ -45,32 +41,11 @@ def _numbers(run: Experiment, first: int, last: int) -> list[int]:
     return numbers + [SCORING_STAGE] * any(number in STUDIES for number in numbers)
 
 
-def _after_split(run: Experiment) -> Experiment:
-    """The run with what follows from its training set, once there is one."""
-    if not all((run.data / name / "utt2spk").exists() for name in SETS):
-        return run
-    sets = {name: kaldi.read_directory(run.data / name) for name in SETS}
-    train, dev, test = ({u.place for u in sets[name] if u.place} for name in SETS)
-    units = {held_out_by(run.data / name) for name in ("dev", "test")}
-    has_places = bool(len(train) >= LEAST_PLACES and dev and test and units == {Unit.PLACE})
-    config = run.config
-    if config.fit_to_corpus:
-        config = fitted_config(
-            config,
-            bool(run.backbone and is_whisper(run.backbone)),
-            sum(utterance.seconds for utterance in sets["train"]),
-            len(sets["train"]),
-            on_gpu=bool(run.ngpu),
-            may_finetune=not run.parts_of(SYSTEMS["pretrained"]),
-        )
-    return replace(run, config=config, has_places=has_places)
-
-
 def _stages(run: Experiment, numbers: list[int]) -> Iterator[tuple[int, Experiment]]:
     """Each number with the run as it stands once the stages before it are done."""
     yield from ((number, run) for number in numbers if number <= SPLIT_STAGE)
     if later := [number for number in numbers if number > SPLIT_STAGE]:
-        run = _after_split(run)
+        run = fitted_run(run)
     yield from ((number, run) for number in later)
 
 
@@ -82,14 +57,14 @@ def _backbone_line(run: Experiment) -> str:
     return f"Backbone: trained in stage 4, on {run.standard_corpus or 'synthetic speech'}"
 
 
-def run_stages(run: Experiment, first: int, last: int, outside: Mapping[str, Path] = {}) -> None:
+def run_stages(asked: Experiment, first: int, last: int, outside: Mapping[str, Path] = {}) -> None:
     """`outside` has other systems' hypotheses by name. They stay in the tables of later runs."""
-    numbers = _numbers(run, first, last)
+    numbers = _numbers(asked, first, last)
     _check_outside(outside, SCORING_STAGE in numbers)
-    log.info(_backbone_line(run))
-    with _owning(run):
-        check_machine, is_checked = cache(partial(_check_machine, run, numbers)), False
-        for number, run in _stages(run, numbers):  # noqa: B020
+    log.info(_backbone_line(asked))
+    with _owning(asked):
+        check_machine, is_checked = cache(partial(_check_machine, asked, numbers)), False
+        for number, run in _stages(asked, numbers):
             log.info(f"Stage {number}: {STAGES[number].title}")
             if number > SPLIT_STAGE and not run.has_places:
                 _refuse_needed_places(run)
@@ -110,7 +85,8 @@ def run_stages(run: Experiment, first: int, last: int, outside: Mapping[str, Pat
                     Job("checks:check_training", numbers)(run)
                     is_checked = True
                 _run(run, number, step, record)
-    for page in map(run.exp.joinpath, filter(None, (STAGES[n].page for n in sorted(set(numbers))))):
+    pages = filter(None, (STAGES[number].page for number in sorted(set(numbers))))
+    for page in map(asked.exp.joinpath, pages):
         summary = read_text(page).partition("\n## ")[0]
         print(f"\n{summary}\nAll tables and figures are in {page}")
 
@@ -130,12 +106,12 @@ def _why_stale(run: Experiment, step: Step, inputs_will_come: bool) -> str | Non
     return Record(run.record(step.name), step, run.work_dir).why_stale()
 
 
-def list_stages(run: Experiment, first: int, last: int) -> None:
+def list_stages(asked: Experiment, first: int, last: int) -> None:
     """Say what would run, and why. Nothing is written."""
-    numbers, rewritten = _numbers(run, first, last), dict[Path, str]()
-    _check_machine(run, numbers)
-    print(_backbone_line(run))
-    for number, run in _stages(run, numbers):  # noqa: B020
+    numbers, rewritten = _numbers(asked, first, last), dict[Path, str]()
+    _check_machine(asked, numbers)
+    print(_backbone_line(asked))
+    for number, run in _stages(asked, numbers):
         print(f"Stage {number}: {STAGES[number].title}")
         if run.awaits_backbone and number > SPLIT_STAGE:
             print("  would run, once the backbone is downloaded")

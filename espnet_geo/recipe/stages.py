@@ -5,7 +5,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from espnet_geo.backbones.model_files import bundle_files, model_files
+from espnet_geo.backbones.model_files import bundle_files, is_whisper, model_files
 from espnet_geo.data import kaldi
 from espnet_geo.data.trained import TRAINED_SPEECH
 from espnet_geo.data.utterance import SETS
@@ -76,7 +76,7 @@ def _features(run: Experiment) -> Iterator[Step]:
         inputs = [run.data / name / "text" for name in ("train", "standard_train")]
     job = Job("feature_steps:make_tokens")
     step = Step("tokens", job, settings, inputs, [run.exp / "tokens"], where=Where.PROCESSOR_JOB)
-    if run.backbone:  # whose language may have to be found
+    if run.backbone and is_whisper(run.backbone):  # whose language may have to be found
         heard = tables_in(run.data / "train", names=kaldi.SPEECH_TABLES)
         step = replace(step, inputs=[*inputs, *heard], where=Where.DEVICE_JOB)
     yield step

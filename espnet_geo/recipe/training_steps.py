@@ -24,7 +24,7 @@ from espnet_geo.nn.gate_spread import gate_spread
 from espnet_geo.nn.rules import rule_named
 from espnet_geo.nn.warm_start import room_for, start_from
 from espnet_geo.nn.weights import count_parameters, load_strictly, read_weights, write_weights
-from espnet_geo.recipe.experiment import NOTE, STANDARD_SETS, SYSTEMS, Experiment
+from espnet_geo.recipe.experiment import NOTE, STANDARD_SETS, Experiment
 from espnet_geo.training import task
 
 log = logging.getLogger(__name__)
@@ -77,7 +77,7 @@ def training_regions(run: Experiment) -> dict[Place, str]:
 
 def _earlier_bundle(run: Experiment, backbone: Backbone) -> Bundle:
     """The adapters that training goes on from, if the run's backbone is a bundle with any."""
-    if not (run.backbone and (run.backbone / INDEX).exists()):
+    if not (run.backbone and run.continues_adapters):
         return Bundle(backbone)
     earlier = Bundle.load(run.backbone)
     if earlier.needs_place and not earlier.heads:
@@ -120,7 +120,7 @@ def train_adapters(run: Experiment, stage: str, options: Options, sets: tuple[st
     backbone = load_backbone(start := run.exp / "finetuned")
     adapters = untrained_adapters(run, backbone, options)
     own = {"backbone": str(start), "low_rank": asdict(adapters.settings)}
-    if run.parts_of(SYSTEMS["pretrained"]):
+    if run.continues_adapters:
         own["first_adapters"] = str(first := run.exp / stage / "first.safetensors")
         write_weights(first, adapters.state_dict())
     if "mixture" in options:

@@ -68,6 +68,16 @@ def test_only_what_was_changed_or_approved_counts(drafts, tmp_path, rename):
     assert prepared(tmp_path / "out", "--normaliser", "none")[0] == ["Goede morgen.", drafts[2]]
 
 
+def test_predicted_places_are_not_taken_for_true_ones(drafts, tmp_path):
+    edit_eaf(tmp_path / "out/int1.eaf", {0: "een"})
+    assert "int1" in (tmp_path / "out/places.csv").read_text()
+    prepared(tmp_path / "out")
+    assert [u.place for u in kaldi.read_directory(tmp_path / "prepared")] == [None]
+    (tmp_path / "out/speakers.csv").write_text("recording,lat,lon\nint1,51.05,3.72\n")
+    prepared(tmp_path / "out")
+    assert [u.place for u in kaldi.read_directory(tmp_path / "prepared")] == [(51.05, 3.72)]
+
+
 def test_a_folder_that_nobody_corrected_is_refused_with_the_rule(drafts, tmp_path):
     message = refusal("prepare", tmp_path / "out", "--output_dir", tmp_path / "p")
     assert "uncorrected draft (correct a segment, or approve it by adding *)" in message

@@ -17,8 +17,10 @@ from benchmarks.corpus_forms import write_rows
 from espnet_geo.backbones.espnet import EspnetBackbone
 from espnet_geo.backbones.loading import load_backbone
 from espnet_geo.data import kaldi
+from espnet_geo.data.options import CorpusOptions
 from espnet_geo.recipe import defaults
 from espnet_geo.recipe.config import Candidate, load_config
+from espnet_geo.recipe.experiment import Experiment
 from espnet_geo.recipe.fitting import fitted_config
 from espnet_geo.training import task
 from tests.helpers import EAST, TINY, geo, noise, random_backbone, refusal
@@ -178,11 +180,12 @@ def test_penalties_weigh_alike_where_a_backbone_takes_the_mean_over_tokens():
 
 
 @pytest.mark.parametrize("family", ["whisper", "espnet"])
-def test_settings_grow_with_the_corpus_from_a_minute_to_a_thousand_hours(family):
+def test_settings_grow_with_the_corpus_from_a_minute_to_a_thousand_hours(family, tmp_path):
+    (tmp_path / {"whisper": "config.json", "espnet": "config.yaml"}[family]).touch()
+    experiment = Experiment(tmp_path, "a", load_config(family), CorpusOptions(), backbone=tmp_path)
     ranks, batches, updates = [], [], []
     for minutes in (1, 5, 70, 300, 2000, 60000):
-        count, config = 2 * minutes, load_config(family)
-        config = fitted_config(config, family == "whisper", 60 * minutes, count, False, True)
+        config = fitted_config(experiment, 60 * minutes, count := 2 * minutes)
         args = task.parse_options(config.adapter_options(Candidate()))
         heard = args.max_epoch * args.num_iters_per_epoch * args.batch_size
         assert 1.5 * count <= heard <= 10 * count
