@@ -11,6 +11,7 @@ from espnet_geo.data.corpus import import_corpus
 from espnet_geo.data.demo import corpus as demo
 from espnet_geo.data.join import join_turns
 from espnet_geo.data.provenance import Provenance, read_provenance, summary
+from espnet_geo.data.shorten import fits, speed_up_to
 from espnet_geo.data.speech import archives_behind
 from espnet_geo.data.split import hold_out_dev, split_speakers
 from espnet_geo.data.text import DEFAULT_NORMALISER
@@ -78,16 +79,16 @@ def speak(run: Experiment, name: str) -> None:
 
 def split(run: Experiment) -> None:
     turns, provenance = kaldi.read_directory(run.data / "all"), read_provenance(run.data / "all")
-    limit = run.config.max_seconds + 1e-4  # times are rounded
-    if long := [turn.seconds for turn in turns if turn.seconds > limit]:
-        reason = f"longer than max_seconds, {run.config.max_seconds:g}"
+    limit, fitted = run.config.max_seconds, run.config.fit_to_corpus
+    if long := [turn.seconds for turn in turns if not fits(turn, limit, may_speed_up=fitted)]:
+        reason = f"longer than max_seconds, {limit:g}"
         log.warning(f"  {len(long)} turns are {reason}, and are left out")
         provenance.dropped[reason] = len(long), sum(long)
-        if not (turns := [turn for turn in turns if turn.seconds <= limit]):
+        if not (turns := [turn for turn in turns if fits(turn, limit, may_speed_up=fitted)]):
             raise InputError(f"every turn is {reason}; cut the speech into shorter ones")
     records = map(TrainedSpeech.read, filter(None, (run.backbone, *run.baselines)))
     trained = {key for record in records for key in record.among(turns)}
-    share = LEAST_TRAIN_SHARE if run.config.fit_to_corpus else 0.0
+    share = LEAST_TRAIN_SHARE if fitted else 0.0
     sets, units, rule = choose_split(
         turns, run.config.min_recordings, run.config.data_seed, trained, share
     )
@@ -110,7 +111,10 @@ def split(run: Experiment) -> None:
         rule += " The rest of such a region, and what shares a speaker or place with it, is unused."
     if seconds := run.join_seconds:
         rule += f" Each speaker's turns are joined into utterances of about {seconds:g} s."
+    if count := sum(not fits(turn, limit, may_speed_up=False) for turn in turns):
+        rule += f" {count} turns a little over {limit:g} s are played faster, to fit."
     for name in sets:
+        sets[name] = speed_up_to(sets[name], limit, run.audio("joined") / name)
         if seconds:
             sets[name], members = join_turns(
                 sets[name], seconds, run.audio("joined") / name, run.nj, run.config.max_seconds

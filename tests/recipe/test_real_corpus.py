@@ -7,6 +7,7 @@ import subprocess
 import sys
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import soundfile
 import torch
@@ -18,12 +19,13 @@ from espnet_geo.backbones.espnet import EspnetBackbone
 from espnet_geo.backbones.loading import load_backbone
 from espnet_geo.data import kaldi
 from espnet_geo.data.options import CorpusOptions
+from espnet_geo.data.speech import waveforms
 from espnet_geo.recipe import defaults
 from espnet_geo.recipe.config import Candidate, load_config
 from espnet_geo.recipe.experiment import Experiment
 from espnet_geo.recipe.fitting import fitted_config
 from espnet_geo.training import task
-from tests.helpers import EAST, TINY, geo, noise, random_backbone, refusal
+from tests.helpers import EAST, TINY, geo, noise, random_backbone, refusal, write_audio
 
 TEXT = "is 't a:b"
 
@@ -158,6 +160,17 @@ def test_the_search_is_chosen_on_dev_unless_it_is_set(finished, tmp_path):
     assert trained["scheduler_conf"]["max_steps"] == trained["num_iters_per_epoch"] // 2
     run(corpus, "a", *flags, adapter_training={"max_epoch": 1}, decoding={"ctc_weight": 0.2})
     assert espnet_geo.load(exp / "model").bundle.search == {"ctc_weight": 0.2}
+
+
+def test_a_turn_a_little_too_long_is_played_faster_and_loses_none_of_its_sound(toy, tmp_path):
+    rows = [["audio", "text", "speaker"]]
+    for n, seconds in enumerate((32, 32, 32, 34)):
+        rows.append([write_audio(tmp_path / f"{n}.wav", seconds), "ja", f"s{n}"])
+    exp = run(write_rows(tmp_path / "m.csv", rows), "a", "--backbone", toy, "--stop_stage", 2)
+    [(utterance, samples)] = waveforms(kaldi.read_directory(tmp_path / "data/a/train"), 16000)
+    assert (utterance.seconds, len(turns_in(exp, "dev")), len(turns_in(exp, "test"))) == (30, 1, 1)
+    assert np.abs(np.fft.rfft(samples)).argmax() == 440 * 32  # all of the tone's cycles
+    assert '30",1,' in (tmp_path / "data/a/report/left_out.csv").read_text()
 
 
 def test_text_that_the_backbone_cannot_spell_is_refused(tmp_path):
