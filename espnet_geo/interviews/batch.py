@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from espnet_geo.data.audio import seconds_of, streamed
-from espnet_geo.data.readers.drafts import drafts_in, inherited_drafts
+from espnet_geo.data.readers.drafts import EARLIER, drafts_in, inherited_drafts
 from espnet_geo.decoding.locator import Location
 from espnet_geo.decoding.recognizer import Recognizer
 from espnet_geo.errors import InputError
@@ -68,11 +68,12 @@ class _Run:
     def transcribe(self, recording: Recording, reached: Callable[[float], object]) -> Interview:
         annotation, folder = recording.annotation(), self._folder
         name, key = folder.name_for(recording), self._key(recording.audio, annotation)
+        folder.record_earlier_drafts(name)
         kept = folder.progress(name)
         if kept.get("key") != key:
             # An edited file stays, and may still hold what an earlier model wrote.
             inherited = inherited_drafts(annotation.transcript) if annotation else set()
-            kept = {"key": key, "earlier_drafts": sorted(drafts_in(kept) | inherited)}
+            kept = {"key": key, EARLIER: sorted(drafts_in(kept) | inherited)}
         if "interview" in kept:
             interview = Interview.from_json(kept["interview"] | {"audio": recording.audio})
         if not kept.get("done"):

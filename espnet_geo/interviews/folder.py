@@ -10,7 +10,17 @@ from itertools import chain, count
 from pathlib import Path
 from typing import Any, Self
 
-from espnet_geo.data.readers.drafts import NAMES, STATE, record_path, short_digest
+from espnet_geo.data.readers.drafts import (
+    EARLIER,
+    NAMES,
+    STATE,
+    draft_marks,
+    inherited_drafts,
+    record_path,
+    short_digest,
+    superseded,
+)
+from espnet_geo.data.readers.transcripts import read_transcript
 from espnet_geo.data.text import clean_text
 from espnet_geo.files import locked, read_json, write_text
 from espnet_geo.interviews.inputs import Recording
@@ -69,6 +79,13 @@ class OutputFolder:
     def progress(self, name: str) -> dict[str, Any]:
         return read_json(path) if (path := self._record("progress", name)).exists() else {}
 
+    def record_earlier_drafts(self, name: str) -> None:
+        """Complete a record that has only the last draft, before that is superseded too."""
+        if (progress := self.progress(name)) and EARLIER not in progress:
+            edited = (t for path in superseded(self.path, name) for t in read_transcript(path))
+            digests = {digest for transcript in edited for digest in inherited_drafts(transcript)}
+            self.keep_progress(name, progress | {EARLIER: sorted(digests)})
+
     def keep_progress(self, name: str, progress: dict[str, Any]) -> None:
         write_text(self._record("progress", name), json.dumps(progress))
 
@@ -82,11 +99,8 @@ class OutputFolder:
 
     def write(self, name: str, suffix: str, text: str) -> Path:
         """Under the next free name, if a person has made or edited the file that is there."""
-        new, marks = (
-            short_digest(text.encode()),
-            chain(["", ".asr"], (f".asr{n}" for n in count(2))),
-        )
-        for mark in marks:
+        new = short_digest(text.encode())
+        for mark in draft_marks():
             digests = self._digests(path := self.path / f"{name}{mark}{suffix}")
             if not os.path.lexists(path):
                 break

@@ -33,9 +33,11 @@ def _claim(run: Experiment, name: str) -> str:
     """What the set `name` shares with the speech that was trained on."""
     claim, start = CLAIMS[held_out_by(run.data / name)], {path.name for path in run.start_files}
     if TRAINED_SPEECH in start:
-        return f"{claim} The backbone was not trained on it either, but may know its speakers."
+        return f"In this run: {claim} The backbone never heard it, but may know its speakers."
     if start:
-        return f"{claim} The backbone keeps no record of its training, and may have heard it."
+        return (
+            f"In this run: {claim} The backbone keeps no record, and may have been trained on it."
+        )
     return claim
 
 

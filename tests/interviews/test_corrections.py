@@ -1,5 +1,6 @@
 """`transcribe`'s output folder as a corpus."""
 
+import json
 import re
 import shutil
 
@@ -98,6 +99,28 @@ def test_an_earlier_models_draft_stays_one_after_transcribing_again(drafts, bund
     edit_textgrid(tmp_path / "out/int1.asr.TextGrid", {1: "twee"})
     assert prepared(tmp_path / "out") == (["een", "twee"], {UNCORRECTED: 6})
     assert len(kaldi.Table(tmp_path / "prepared/spk2utt")) == 1
+
+
+def forget_earlier_drafts(folder):
+    """Leave the records of progress as version 0.1.0 wrote them."""
+    for path in folder.glob(".espnet_geo/progress/*"):
+        progress = json.loads(path.read_text())
+        del progress["earlier_drafts"]
+        path.write_text(json.dumps(progress))
+
+
+@pytest.mark.parametrize("is_superseded", [False, True])
+def test_a_folder_that_knows_only_its_last_drafts(drafts, bundle_dir, tmp_path, is_superseded):
+    """Its corrections count, unless they can no longer be told from an earlier model's text."""
+    out, expected = tmp_path / "out", ["twee"] if is_superseded else ["een", "twee"]
+    edit_textgrid(out / "int1.TextGrid", {0: "een"})
+    if is_superseded:
+        espnet_geo.transcribe(tmp_path / "in", bundle_dir, out)
+    edit_textgrid(out / "int2.TextGrid", {1: "twee"})
+    forget_earlier_drafts(out)
+    assert prepared(out)[0] == expected
+    espnet_geo.transcribe(tmp_path / "in", bundle_dir, out)
+    assert prepared(out)[0] == expected
 
 
 def test_a_file_that_left_its_folder_is_never_taken_for_corrected(drafts, tmp_path):

@@ -4,9 +4,9 @@ import hashlib
 import os
 import re
 from bisect import bisect
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
-from itertools import pairwise
+from itertools import chain, count, pairwise, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,8 @@ from espnet_geo.data.utterance import group_by
 from espnet_geo.files import read_json
 
 STATE, NAMES = ".espnet_geo", "names.json"
+# In a record of progress. One that lacks it knows only the last draft, so none of a superseded file.
+EARLIER = "earlier_drafts"
 APPROVED = "*"
 UNCORRECTED = "uncorrected draft"
 NO_RECORD = "asr tier whose draft is unknown"
@@ -49,13 +51,25 @@ def record_path(state: Path, kind: str, name: str) -> Path:
 def drafts_in(progress: dict[str, Any]) -> set[str]:
     """Digests of all that any model wrote for a recording, from its record of progress."""
     segments = progress.get("interview", {}).get("segments", [])
-    return {*progress.get("earlier_drafts", []), *draft_digests(s["text"] for s in segments)}
+    return {*progress.get(EARLIER, []), *draft_digests(s["text"] for s in segments)}
 
 
 def inherited_drafts(original: Transcript) -> set[str]:
     """Those in a file that gives the turns. With no record, all its `asr` text counts as draft."""
     tiers = (tier for tier in original.tiers if _TEXT_TIER.fullmatch(tier.name))
     return original.drafts or draft_digests(turn.text for tier in tiers for turn in tier.turns)
+
+
+def draft_marks() -> Iterator[str]:
+    """What follows a recording's name in its first file, and in each later draft."""
+    return chain(["", ".asr"], (f".asr{number}" for number in count(2)))
+
+
+def superseded(folder: Path, name: str) -> Iterator[Path]:
+    """A recording's edited files that a later draft follows."""
+    for suffix in (".eaf", ".TextGrid"):
+        paths = (folder / f"{name}{mark}{suffix}" for mark in draft_marks())
+        yield from list(takewhile(Path.is_file, paths))[:-1]
 
 
 class _Folders:
@@ -75,9 +89,7 @@ class _Folders:
         if not (name and (path := record_path(state, "progress", name)).is_file()):
             return None
         progress = read_json(path)
-        # Some folders record only the last draft, which then is not that of a superseded file.
-        later = transcript.path.with_suffix(f".asr{transcript.path.suffix}")
-        if "earlier_drafts" in progress or not later.exists():
+        if EARLIER in progress or transcript.path not in superseded(state.parent, name):
             transcript.drafts |= drafts_in(progress)
         transcript.links.append(Link(Path(self._names(state)[name][0]).as_uri()))
         channel: int | None = progress.get("interview", {}).get("made_with", {}).get("channel")
