@@ -11,7 +11,6 @@ from espnet_geo.data.audio import duration_of, files_behind
 from espnet_geo.data.findings import UNTRANSCRIBED, Dropped, Findings
 from espnet_geo.data.options import CorpusOptions
 from espnet_geo.data.readers import media, sheets
-from espnet_geo.data.readers.drafts import STATE, record_path
 from espnet_geo.data.readers.manifest import read_manifest
 from espnet_geo.data.readers.metadata import SpeakerTable, describe
 from espnet_geo.data.readers.transcripts import FORMATS, TranscriptReader, find_transcripts
@@ -23,13 +22,16 @@ KALDI, MANIFEST = "Kaldi", "manifest"
 Choices = dict[str, str]
 
 
+def _holds_estimates(path: Path) -> bool:
+    """Whether it is `transcribe`'s table of places, which is nothing to learn from."""
+    with path.open("rb") as file:
+        return path.name == "places.csv" and b"radius_km" in file.readline()
+
+
 def _table_in(folder: Path, name: str) -> Path | None:
     names = [name + suffix for suffix in sheets.SUFFIXES]
     found = sorted(path for path in folder.iterdir() if path.name.lower() in names)
-    # The places that `transcribe` wrote are estimates, and nothing to learn from.
-    found = [
-        path for path in found if not record_path(folder / STATE, "written", path.name).exists()
-    ]
+    found = [path for path in found if not _holds_estimates(path)]
     if len(found) > 1:
         raise InputError(
             f"{folder}: holds {found[0].name} and {found[1].name}; name the one to use"

@@ -12,8 +12,12 @@ GATE_HIDDEN = 32
 class PlaceGated(LowRank):
     needs_place = True
 
-    def __init__(self, in_features: int, out_features: int, rank: int, **options: Any) -> None:
+    def __init__(
+        self, in_features: int, out_features: int, rank: int, gate_gain: float = 1.0, **options: Any
+    ) -> None:
+        """Under Adam, `gate_gain` multiplies the rate at which the gate's last layer learns."""
         super().__init__(in_features, out_features, rank, **options)
+        self.gate_gain = gate_gain
         self.gate_in = nn.Linear(2, GATE_HIDDEN)
         self.gate_out = nn.Linear(GATE_HIDDEN, rank)
         # With the first layer at zero too, the gate could never come to depend on the place.
@@ -22,4 +26,5 @@ class PlaceGated(LowRank):
 
     def gate(self, coords: Tensor | None) -> Tensor:
         assert coords is not None
-        return nn.functional.softplus(self.gate_out(nn.functional.gelu(self.gate_in(coords))))
+        hidden = nn.functional.gelu(self.gate_in(coords))
+        return nn.functional.softplus(self.gate_gain * self.gate_out(hidden))

@@ -24,7 +24,7 @@ def room_for(earlier: Adapters, settings: AdapterSettings) -> AdapterSettings:
             "GLoRIA without a front end can. Fold them in with `espnet-geo export`, and give that"
         )
     targets = list(dict.fromkeys([*settings.targets, *old.targets]))
-    options = {"zero_start": True} if settings.rule == "gloria" else {}
+    options = settings.options | ({"zero_start": True} if settings.rule == "gloria" else {})
     return replace(settings, rank=max(settings.rank, old.rank), targets=targets, options=options)
 
 
@@ -63,5 +63,6 @@ def _copy_gate(old: PlaceGated, old_bounds: Bounds, new: PlaceGated, bounds: Bou
     )
     new.gate_in.weight.copy_(old.gate_in.weight * scale)
     new.gate_in.bias.copy_(old.gate_in(shift))
-    rank = old.gate_out.out_features
-    new.gate_out.weight[:rank], new.gate_out.bias[:rank] = old.gate_out.weight, old.gate_out.bias
+    rank, gain = old.gate_out.out_features, old.gate_gain / new.gate_gain
+    new.gate_out.weight[:rank] = gain * old.gate_out.weight
+    new.gate_out.bias[:rank] = gain * old.gate_out.bias

@@ -39,6 +39,7 @@ class AdapterChoice:
     orthogonality: float = 0.0
     entropy: float = 0.0
     random_start: bool = False  # of GLoRIA, as in its paper
+    gate_gain: float | None = None  # how much faster its gates learn; None: 1, or fitted
 
 
 @dataclass
@@ -120,8 +121,11 @@ class Config:
         if candidate.rule == "gloria":
             weights = {"orthogonality": shared.orthogonality, "entropy": shared.entropy}
             options.setdefault("penalty_weights", weights)
-            if not shared.random_start:
-                options["low_rank"]["options"] = {"zero_start": True} | candidate.options
+            # Only what differs from the published form is named.
+            own: Section = {} if shared.random_start else {"zero_start": True}
+            own |= {} if shared.gate_gain in (None, 1) else {"gate_gain": shared.gate_gain}
+            if own:
+                options["low_rank"]["options"] = own | candidate.options
         return options
 
     def search_for(self, is_hybrid: bool) -> Section:
@@ -184,6 +188,8 @@ def _check(config: Config) -> None:
         raise InputError(f"evaluate_on is {config.evaluate_on!r}; give dev or test")
     if config.adapters.rank is None and not config.fit_to_corpus:
         raise InputError("adapters.rank is null; give a number, or set fit_to_corpus")
+    if config.adapters.gate_gain is not None and not config.adapters.gate_gain > 0:
+        raise InputError(f"adapters.gate_gain is {config.adapters.gate_gain}; give more than 0")
     if config.ship not in SHIPPABLE:
         raise InputError(f"ship is {config.ship!r}; give {', '.join(SHIPPABLE)}")
     for name, seed in (("seed", config.seed), ("data_seed", config.data_seed)):

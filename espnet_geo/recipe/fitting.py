@@ -13,6 +13,8 @@ from espnet_geo.recipe.config import Config, Section, merged
 from espnet_geo.recipe.experiment import Experiment
 
 MOST_UPDATES_AN_EPOCH = 2000  # so that a large corpus is checked, and saved, often enough
+# In a training of fewer updates than this, the gates learn faster, or they would stay nearly flat.
+GATE_UPDATES, MOST_GATE_GAIN = 6000, 30
 PATIENCE = 3  # epochs with no lower loss on dev
 
 
@@ -56,6 +58,11 @@ def _specaug(seconds: float) -> Section:
     return {"specaug": "specaug", "specaug_conf": masks}
 
 
+def _updates(options: Section, count: int) -> int:
+    batches = options["num_iters_per_epoch"] or count // options["batch_size"]
+    return max(1, int(options["max_epoch"] * (batches // options["accum_grad"])))
+
+
 def _stage(config: Config, given: Section, fitted: Section, passes: int, count: int) -> Section:
     """A stage's options for `count` utterances. What the configuration gives has the last word."""
     explicit = merged(config.training, given)
@@ -72,8 +79,7 @@ def _stage(config: Config, given: Section, fitted: Section, passes: int, count: 
     options = merged(options, length, explicit)
     if explicit.keys() & {"scheduler", "scheduler_conf"}:
         return {"scheduler": "warmuplr"} | options
-    batches = options["num_iters_per_epoch"] or batches
-    steps = max(1, options["max_epoch"] * (batches // options["accum_grad"]))
+    steps = _updates(options, count)
     shape = {"warmup_ratio": 0.1, "hold_ratio": 0.3, "decay_ratio": 0.6, "final_lr_scale": 0.05}
     return options | {"scheduler": "tristagelr", "scheduler_conf": shape | {"max_steps": steps}}
 
@@ -97,11 +103,16 @@ def fitted_config(run: Experiment, seconds: float, count: int) -> Config:
     }
     adapting = shared | {"optim_conf": {"lr": size.lr}}
     tuning_passes = 0 if run.continues_adapters else size.finetuning_passes
+    adapting = _stage(config, config.adapter_training, adapting, size.passes, count)
+    gain = min(MOST_GATE_GAIN, max(1, round(GATE_UPDATES / _updates(adapting, count))))
+    adapters = config.adapters
     return replace(
         config,
         finetuning=_stage(config, config.finetuning, shared, tuning_passes, count),
-        adapter_training=_stage(config, config.adapter_training, adapting, size.passes, count),
-        adapters=replace(config.adapters, rank=config.adapters.rank or size.rank),
+        adapter_training=adapting,
+        adapters=replace(
+            adapters, rank=adapters.rank or size.rank, gate_gain=adapters.gate_gain or gain
+        ),
     )
 
 

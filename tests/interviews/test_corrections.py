@@ -72,6 +72,7 @@ def test_only_what_was_changed_or_approved_counts(drafts, tmp_path, rename):
 def test_predicted_places_are_not_taken_for_true_ones(drafts, tmp_path):
     edit_eaf(tmp_path / "out/int1.eaf", {0: "een"})
     assert "int1" in (tmp_path / "out/places.csv").read_text()
+    shutil.rmtree(tmp_path / "out/.espnet_geo")  # as a copy of the visible files lacks it
     prepared(tmp_path / "out")
     assert [u.place for u in kaldi.read_directory(tmp_path / "prepared")] == [None]
     (tmp_path / "out/speakers.csv").write_text("recording,lat,lon\nint1,51.05,3.72\n")

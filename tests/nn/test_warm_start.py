@@ -7,6 +7,7 @@ from espnet_geo.geo.bounds import Bounds
 from espnet_geo.geo.places import Place
 from espnet_geo.nn.adapters import Adapters, AdapterSettings
 from espnet_geo.nn.gate_spread import gate_spread
+from espnet_geo.nn.rules.gloria import Gloria
 from espnet_geo.nn.warm_start import room_for, start_from
 from tests.helpers import FLANDERS, random_adapters, random_backbone
 
@@ -29,7 +30,9 @@ def updates(adapters, bounds):
 def test_new_adapters_start_with_the_update_of_the_old(old_rule, new_rule):
     backbone = random_backbone()
     old = random_adapters(backbone, old_rule, ["w_1"], alpha=8)
-    new = Adapters(backbone.model, room_for(old, AdapterSettings(new_rule, 6, ["src_attn"])))
+    options = {"gate_gain": 10} if new_rule == "gloria" else {}
+    settings = AdapterSettings(new_rule, 6, ["src_attn"], options=options)
+    new = Adapters(backbone.model, room_for(old, settings))
     start_from(old, FLANDERS, new, PLACES)
     before, after = updates(old, FLANDERS), updates(new, Bounds.around(PLACES))
     assert before.keys() < after.keys()
@@ -50,6 +53,19 @@ def test_gloria_starts_as_the_backbone_unless_it_follows_the_paper(zero_start):
     settings = AdapterSettings("gloria", 4, ["w_1"], options={"zero_start": zero_start})
     found = updates(Adapters(random_backbone().model, settings), FLANDERS)
     assert all(update.any() != zero_start for update in found.values())
+
+
+def test_the_gain_multiplies_the_gates_first_step_under_adam():
+    def moved(gain):
+        torch.manual_seed(0)
+        layer, coords = Gloria(8, 8, 4, gate_gain=gain), torch.ones(1, 2)
+        optimizer = torch.optim.Adam(layer.gate_out.parameters(), 1e-5)
+        start = layer.gate(coords)
+        start.sum().backward()
+        optimizer.step()
+        return (start - layer.gate(coords)).mean().item()
+
+    assert moved(10) == pytest.approx(10 * moved(1), rel=0.02)
 
 
 def test_the_spread_of_the_gates_is_that_of_the_updates_themselves():

@@ -196,7 +196,7 @@ def test_penalties_weigh_alike_where_a_backbone_takes_the_mean_over_tokens():
 def test_settings_grow_with_the_corpus_from_a_minute_to_a_thousand_hours(family, tmp_path):
     (tmp_path / {"whisper": "config.json", "espnet": "config.yaml"}[family]).touch()
     experiment = Experiment(tmp_path, "a", load_config(family), CorpusOptions(), backbone=tmp_path)
-    ranks, batches, updates = [], [], []
+    ranks, batches, updates, gains = [], [], [], []
     for minutes in (1, 5, 70, 300, 2000, 60000):
         config = fitted_config(experiment, 60 * minutes, count := 2 * minutes)
         args = task.parse_options(config.adapter_options(Candidate()))
@@ -207,10 +207,12 @@ def test_settings_grow_with_the_corpus_from_a_minute_to_a_thousand_hours(family,
         ranks.append(args.low_rank["rank"])
         batches.append(args.batch_size * args.accum_grad)
         updates.append(steps)
+        gains.append(config.adapter_options(Candidate("gloria"))["low_rank"]["options"])
     for values in (ranks, batches):
         assert values == sorted(values)
         assert values[-1] >= 8 * values[0]
     assert updates[-1] > 100 * updates[0]
+    assert (gains[0], gains[-1]) == ({"zero_start": True, "gate_gain": 30}, {"zero_start": True})
 
 
 def test_the_paper_keeps_its_start_its_penalties_and_its_system(tmp_path):

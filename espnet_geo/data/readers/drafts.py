@@ -18,7 +18,7 @@ from espnet_geo.data.utterance import group_by
 from espnet_geo.files import read_json
 
 STATE, NAMES = ".espnet_geo", "names.json"
-# In a record of progress. One that lacks it knows only the last draft, so none of a superseded file.
+# A record of progress that lacks this knows only the last draft, so none of a superseded file.
 EARLIER = "earlier_drafts"
 APPROVED = "*"
 UNCORRECTED = "uncorrected draft"

@@ -96,6 +96,9 @@ class AudioFinder:
         for (stem, offset), suffix in product(stems.items(), AUDIO_SUFFIXES):
             if found := self.at(folder, stem + suffix):
                 return found, offset
+        for link in links:
+            if link.path.suffix.lower() in AUDIO_SUFFIXES and (found := self.at(folder, link.path)):
+                return found, link.offset
         for stem, offset in stems.items():
             # Audio that lies beside a transcript of its own belongs to that one.
             free = [
@@ -105,9 +108,6 @@ class AudioFinder:
             ]
             if free:
                 return _nearest(transcript, free), offset
-        for link in links:
-            if link.path.suffix.lower() in AUDIO_SUFFIXES and (found := self.at(folder, link.path)):
-                return found, link.offset
         raise InputError(
             f"found no audio called {' or '.join(stems)}; "
             "put it beside this file, or name its folder with --audio_dir"

@@ -11,10 +11,15 @@ from espnet_geo.nn.rules.lora import start_as_backbone
 
 class Gloria(PlaceGated):
     def __init__(
-        self, in_features: int, out_features: int, rank: int, zero_start: bool = False
+        self,
+        in_features: int,
+        out_features: int,
+        rank: int,
+        zero_start: bool = False,
+        gate_gain: float = 1.0,
     ) -> None:
         """As published, it has a random update at once. With `zero_start` it has none."""
-        super().__init__(in_features, out_features, rank)
+        super().__init__(in_features, out_features, rank, gate_gain)
         if zero_start:
             start_as_backbone(self)
         else:
