@@ -25,7 +25,7 @@ Choices = dict[str, str]
 def _holds_estimates(path: Path) -> bool:
     """Whether it is `transcribe`'s table of places, which is nothing to learn from."""
     with path.open("rb") as file:
-        return path.name == "places.csv" and b"radius_km" in file.readline()
+        return path.name == "places.csv" and b"seconds_heard" in file.readline()
 
 
 def _table_in(folder: Path, name: str) -> Path | None:
