@@ -170,6 +170,7 @@ def leave_out_drafts(transcripts: Sequence[Transcript], findings: Findings) -> N
     for versions in group_by(outputs, _recording_of).values():
         counted = _merge(versions, findings)
         for transcript in versions:
+            transcript.is_output = True
             reason = UNCORRECTED if transcript.drafts else NO_RECORD
             new = _outside(removed[transcript.path], counted)
             counted += new

@@ -40,3 +40,4 @@ class Transcript:
     region: str = ""
     layer: str = ""  # FoLiA's text class
     drafts: set[str] = field(default_factory=set)  # digests of the texts that a model wrote in it
+    is_output: bool = False  # of `transcribe`, whether its drafts are known or not

@@ -203,7 +203,7 @@ class TranscriptReader:
                 LATER_DRAFT.sub("", name) for name in (stem, transcript.recording)
             )
         keys = [str(relative), stem, relative.name, transcript.recording]
-        if transcript.drafts and not _has_text(transcript):
+        if transcript.is_output and not _has_text(transcript):
             with suppress(InputError):  # nothing is lost if its audio is gone
                 self.audio.add(self._pair(transcript, keys)[0])
             return
