@@ -13,8 +13,14 @@ from espnet_geo.data.audio import files_behind
 from espnet_geo.data.findings import Dropped, Findings
 from espnet_geo.data.options import CorpusOptions
 from espnet_geo.data.provenance import read_provenance
+from espnet_geo.data.readers import manifest
 from espnet_geo.data.readers.drafts import ADVICE
-from espnet_geo.data.readers.metadata import PlaceTable, SpeakerTable, named_as_interviewer
+from espnet_geo.data.readers.metadata import (
+    PlaceTable,
+    SpeakerTable,
+    named_as_interviewer,
+    refuse_unread_coordinates,
+)
 from espnet_geo.data.readers.transcripts import matches, refuse_idle
 from espnet_geo.data.recordings import check_features, check_recordings, convert_recordings
 from espnet_geo.data.sources import KALDI, MANIFEST, Choices, CorpusFiles
@@ -68,6 +74,11 @@ def import_corpus(
         if guessed := [f"{name} as {place}" for name, place in places.guessed.items()]:
             choices["placed by file name"] = f"{len(guessed)}, such as {', '.join(guessed[:3])}"
         _check_places(turns, findings)
+    elif with_places:
+        if found.format == MANIFEST:
+            refuse_unread_coordinates(found.files[0], manifest.COLUMNS)
+        if found.speakers:
+            refuse_unread_coordinates(found.speakers, SpeakerTable.COLUMNS)
     if found.format != KALDI:
         naming.name_recordings([turn for turn in turns if turn.audio])
         naming.name_speakers(turns, findings)

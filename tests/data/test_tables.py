@@ -165,3 +165,35 @@ def test_a_speakers_row_may_repeat_or_move_a_place_and_one_that_matches_nobody_i
     assert "who.csv:4 (Carl)" in caplog.text
     with pytest.raises(InputError, match="'Vera' matches nothing"):
         read_corpus(folder / "m.csv", interviewers=["Vera"])
+
+
+@pytest.mark.parametrize(
+    "unknown",
+    [
+        {"Y": "51", "X": "4"},
+        {"lat_dd": "51.0", "lon_dd": "3.7"},
+        {"Coördinaten": "51 4"},
+        {"where": "51.05, 3.72"},
+        {"north": "51,05", "east": "3,72"},
+        {"φ": "51°03'N", "λ": "3°43'E"},
+    ],
+)
+@pytest.mark.parametrize("table", ["manifest", "speakers"])
+def test_coordinates_under_unknown_headings_are_refused_by_name(folder, unknown, table):
+    tables = {
+        "manifest": {"audio": "a.wav", "text": "ja", "speaker": "s"},
+        "speakers": {"speaker": "s", "village": "Gent"},
+    }
+    tables[table] |= unknown
+    for name, row in tables.items():
+        write_rows(folder / f"{name}.csv", [list(row), list(row.values())])
+    with pytest.raises(InputError, match=f"{table}.csv: .* may hold coordinates") as refusal:
+        read_corpus(folder / "manifest.csv", speakers=folder / "speakers.csv")
+    assert all(repr(heading) in str(refusal.value) for heading in unknown)
+
+
+def test_other_unknown_columns_leave_a_corpus_without_places(folder):
+    row = {"audio": "a.wav", "text": "ja", "speaker": "s", "translation": "yes"}
+    row |= {"age": "71", "snr": "12.25", "recorded": "12.03.1970", "gps": ""}
+    [turn] = read_corpus(write_rows(folder / "m.csv", [list(row), list(row.values())]))
+    assert (turn.text, turn.place) == ("ja", None)

@@ -34,11 +34,14 @@ def _header_lacks(found: Collection[str]) -> str:
     return ", ".join(name for name in needed if name not in found)
 
 
+COLUMNS = Columns(_ALIASES, _header_lacks, "^(start|begin|end|stop|xmin|from$)|time")
+
+
 def read_manifest(
     path: Path, audio_dir: Path | None, findings: Findings, with_places: bool = True
 ) -> list[Utterance]:
     aliases = {name: others for name, others in _ALIASES.items() if with_places or name != "split"}
-    columns = Columns(aliases, _header_lacks, "^(start|begin|end|stop|xmin|from$)|time")
+    columns = COLUMNS._replace(aliases=aliases)
     folder, finder = audio_dir or path.parent, AudioFinder()
 
     @cache

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
-from itertools import product
+from itertools import pairwise, product
 from pathlib import Path
 
 from espnet_geo.data.findings import Findings
-from espnet_geo.data.readers.sheets import Columns, Row, read_rows
+from espnet_geo.data.readers.sheets import Columns, Row, read_rows, unknown_columns
 from espnet_geo.data.text import clean_text
 from espnet_geo.data.utterance import NO_REGION, SET_NAMES, SETS, Utterance, group_by
 from espnet_geo.errors import InputError
@@ -33,6 +33,13 @@ _ASKERS = "interview(st)?er|enqu[eê]t(eur|rice)|field ?worker|veldwerker|invest
 _INTERVIEWER_ROLES = re.compile(rf"({_ASKERS}|researcher|collector|int|inv|iv|i)[\W\d]*", re.I)
 _INFORMANT_ROLES = re.compile(r"(informant|speaker|spreker|interviewee|participant)[\W\d]*", re.I)
 _INTERVIEWER_NAMES = re.compile(rf"(?i:(?<![a-z])({_ASKERS})|^int(_[a-z]+)?$)|^INT ?\d$")
+_COORDINATE_HEADING = re.compile(
+    r"co[oö]rd|gps|wgs|geom|latit|longit|latlon|easting|northing|breedte|breite"
+    r"|(?<![a-z])(lat|lon|lng)(?![a-z])|^[xy]$",
+    re.IGNORECASE,
+)
+_DEGREES = r"-?1?\d?\d[.,]\d\d+"
+_COORDINATE_CELL = re.compile(rf"\d+ ?°.*[NSEWO]B?|\W*{_DEGREES}[,; ]+{_DEGREES}\W*")
 _KEYS = ("recording", "tier", "speaker")
 _NAME_AND_CODE = re.compile(r"(.+) \((.+)\)")
 
@@ -90,6 +97,24 @@ def describe(turns: Iterable[Utterance], row: Row) -> None:
         if "channel" in row:
             turn.channel = int(row["channel"])
         turn.subset = subset or turn.subset
+
+
+def refuse_unread_coordinates(path: Path, columns: Columns) -> None:
+    """Refuse a table with columns that look like coordinates, under headings that are not known."""
+    filled = [(heading, cells) for heading, cells in unknown_columns(path, columns) if cells]
+    suspects = [
+        heading
+        for heading, cells in filled
+        if _COORDINATE_HEADING.search(heading) or all(map(_COORDINATE_CELL.fullmatch, cells))
+    ]
+    for (first, lats), (second, lons) in pairwise(filled):
+        if all(re.fullmatch(_DEGREES, cell) for cell in lats + lons):
+            suspects += [first, second]
+    if suspects:
+        raise InputError(
+            f"{path}: {' and '.join(map(repr, dict.fromkeys(suspects)))} may hold coordinates; "
+            "give those as `lat` and `lon` in degrees, or remove them to train without places"
+        )
 
 
 def _speaker_header_lacks(found: Collection[str]) -> str:

@@ -5,7 +5,7 @@ import io
 import re
 import zipfile
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from itertools import chain, islice
+from itertools import chain, islice, zip_longest
 from pathlib import Path
 from statistics import median_low
 from typing import NamedTuple
@@ -17,6 +17,7 @@ from espnet_geo.files import read_saved_text
 
 SUFFIXES = (".csv", ".tsv", ".xlsx", ".ods")
 MAX_TITLE_ROWS = 20
+SAMPLE_ROWS = 1000
 _DELIMITERS = "\t;,|"
 _EXCEL_ERRORS = frozenset(("#N/A", "#NAME?", "#REF!", "#VALUE!", "#DIV/0!", "#NUM!", "#NULL!"))
 _UNIT = re.compile(r"\((s|sec|seconds|deg|degrees|°|wgs ?84)\)$")
@@ -48,21 +49,41 @@ class Columns(NamedTuple):
         return not self.lacking(found), len(found)
 
 
+def _header_and_rows(path: Path, columns: Columns) -> tuple[int, Sequence[str], Cells]:
+    """The header's line and cells, and the rows under it."""
+    rows = _best_sheet(path, columns) if zipfile.is_zipfile(path) else _text_cells(path, columns)
+    top = list(islice(rows, MAX_TITLE_ROWS + 1)) or [(1, [])]
+    line, header = max(top, key=lambda row: columns.fit(row[1]))
+    return line, header, (row for row in chain(top, rows) if row[0] > line)
+
+
+def unknown_columns(path: Path, columns: Columns) -> list[tuple[str, list[str]]]:
+    """The heading and the first filled cells of each column that is not read."""
+    _, header, rows = _header_and_rows(path, columns)
+    found = columns.found_in(header)
+    known = {index for name in found.keys() - {SUSPECT} for index in found[name]}
+    sample = (cells for _, cells in islice(rows, SAMPLE_ROWS))
+    return [
+        (heading.strip(), [cell.strip() for cell in cells if cell.strip()])
+        for index, (heading, *cells) in enumerate(zip_longest(header, *sample, fillvalue=""))
+        if index not in known
+    ]
+
+
 def read_rows(path: Path, columns: Columns, problems: Problems) -> Iterator[tuple[str, Row]]:
     """Each row under the header that has content: its file and line, and its filled cells."""
     is_workbook = zipfile.is_zipfile(path)
-    rows = _best_sheet(path, columns) if is_workbook else _text_cells(path, columns)
-    top = list(islice(rows, MAX_TITLE_ROWS + 1)) or [(1, [])]
-    header_line, header = max(top, key=lambda row: columns.fit(row[1]))
+    header_line, header, rows = _header_and_rows(path, columns)
     found = columns.found_in(header)
     if lacking := columns.lacking(found):
         raise InputError(f"{path}:{header_line}: the header lacks {lacking}")
     if twice := [name for name, indices in found.items() if len(indices) > 1]:
         raise InputError(f"{path}:{header_line}: two columns are called {twice[0]}; keep one")
     width = max(index for index, cell in enumerate(header) if cell.strip()) + 1
-    usual = median_low([len(cells) for line, cells in top if line > header_line] or [0])
+    top = list(islice(rows, MAX_TITLE_ROWS))
+    usual = median_low([len(cells) for _, cells in top] or [0])
     for line, cells in chain(top, rows):
-        if line <= header_line or cells == header:
+        if cells == header:
             continue
         row = {
             name: cell
