@@ -13,7 +13,9 @@ import openpyxl
 import pympi
 from praatio import textgrid
 
-from espnet_geo.data.utterance import Utterance, group_by
+from espnet_geo.formats.srt import timestamp
+from espnet_geo.formats.utterance import Utterance
+from espnet_geo.grouping import group_by
 
 SECRET_NAME = "Quirinus Zwartepoorte"
 # Puts a recording's audio at a path.
@@ -91,11 +93,6 @@ def write_textgrids(folder: Path, turns: Sequence[Utterance], put_audio: AudioWr
     return folder
 
 
-def _clock(seconds: float) -> str:
-    minutes, milliseconds = divmod(round(1000 * seconds), 60_000)
-    return f"{minutes // 60:02d}:{minutes % 60:02d}:{milliseconds / 1000:06.3f}"
-
-
 def _plaats(name: str, lat: float, lon: float, region: str) -> str:
     french = region == "Frans-Vlaams"
     rough = "West-Vlaams" if french else escape(region.replace(">", " > "))
@@ -114,8 +111,8 @@ def _speech(turn: Utterance, word_detail: str) -> str:
     words = "".join(f"<w>{layers(word)}{word_detail}</w>" for word in turn.text.split())
     return (
         f'<speech tag="{"interviewer" if turn.interviewer else "spreker"}" '
-        f'speaker="{turn.speaker}" begintime="{_clock(turn.start)}" '
-        f'endtime="{_clock(turn.end or 0)}">{layers(turn.text)}<utt>{words}</utt>'
+        f'speaker="{turn.speaker}" begintime="{timestamp(turn.start, ".")}" '
+        f'endtime="{timestamp(turn.end or 0, ".")}">{layers(turn.text)}<utt>{words}</utt>'
         f"<foreign-data><naam>{SECRET_NAME}</naam></foreign-data></speech>\n"
     )
 

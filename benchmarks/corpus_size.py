@@ -18,9 +18,9 @@ from pathlib import Path
 from random import Random
 
 from benchmarks import corpus_forms as forms
-from espnet_geo.data import kaldi
-from espnet_geo.data.demo.lexicon import LEXICON
-from espnet_geo.data.utterance import Utterance
+from espnet_geo.corpus.demo.lexicon import LEXICON
+from espnet_geo.formats import kaldi
+from espnet_geo.formats.utterance import Utterance
 from espnet_geo.geo.places import Place
 
 TURNS_PER_RECORDING = 715

@@ -23,9 +23,9 @@ from torch.utils.flop_counter import FlopCounterMode
 import espnet_geo
 from benchmarks.measure import run_python, seconds_taken
 from benchmarks.paper_size import random_bundle
-from espnet_geo.data.audio import SAMPLE_RATE
-from espnet_geo.data.kaldi import write_table
-from espnet_geo.nn.products import HAS_BFLOAT16, linear
+from espnet_geo.audio.reading import SAMPLE_RATE
+from espnet_geo.formats.kaldi import write_table
+from espnet_geo.nn.cpu_kernels import HAS_BFLOAT16, linear
 from espnet_geo.reports.table import Cell, ResultTable
 
 TOKENS_PER_SECOND = 4
@@ -71,8 +71,8 @@ def operations(folder: Path, lengths: Sequence[int], beam: int) -> float:
 def peak_rate(dtype: torch.dtype) -> float:
     """Operations a second, in the quicker of torch's product and oneDNN's."""
     x, weight = torch.randn(2, 2048, 1024, dtype=dtype)
-    products = [partial(way, x, weight) for way in (linear, torch.nn.functional.linear)]
-    return 2.0 * int(x.numel()) * len(weight) / min(map(seconds_taken, products * 30))
+    cpu_kernels = [partial(way, x, weight) for way in (linear, torch.nn.functional.linear)]
+    return 2.0 * int(x.numel()) * len(weight) / min(map(seconds_taken, cpu_kernels * 30))
 
 
 def headline(folder: Path, rounds: int) -> None:

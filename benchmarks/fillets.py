@@ -13,8 +13,9 @@ import numpy as np
 import soundfile
 
 from benchmarks.corpus_forms import write_rows
-from espnet_geo.data.audio import SAMPLE_RATE, duration_of, to_mono
-from espnet_geo.data.utterance import group_by
+from espnet_geo.audio.reading import SAMPLE_RATE, duration_of, to_mono
+from espnet_geo.formats.annotation import Segment
+from espnet_geo.grouping import group_by
 
 HELD_OUT_LEVELS = 8
 PAUSE_SECONDS = 0.4
@@ -25,12 +26,6 @@ class Clip(NamedTuple):
     text: str
     speaker: str
     level: str
-
-
-class Turn(NamedTuple):
-    start: float
-    end: float
-    text: str
 
 
 def read_levels(manifest: Path) -> tuple[list[list[Clip]], list[Clip]]:
@@ -57,7 +52,7 @@ def write_manifest(path: Path, clips: Sequence[Clip]) -> Path:
     return path
 
 
-def write_conversation(path: Path, clips: Sequence[Clip]) -> list[Turn]:
+def write_conversation(path: Path, clips: Sequence[Clip]) -> list[Segment]:
     """The clips in a row, with a pause between them."""
     path.parent.mkdir(parents=True, exist_ok=True)
     turns = []
@@ -66,6 +61,6 @@ def write_conversation(path: Path, clips: Sequence[Clip]) -> list[Turn]:
             samples, rate = soundfile.read(clip.audio, dtype="float32")
             start = conversation.frames / SAMPLE_RATE
             conversation.write(to_mono(samples, rate, SAMPLE_RATE).clip(-1, 1))
-            turns.append(Turn(start, conversation.frames / SAMPLE_RATE, clip.text))
+            turns.append(Segment(start, conversation.frames / SAMPLE_RATE, clip.text))
             conversation.write(np.zeros(round(PAUSE_SECONDS * SAMPLE_RATE)))
     return turns

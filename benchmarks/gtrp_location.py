@@ -14,24 +14,19 @@ import torch
 from matplotlib.collections import LineCollection
 
 from espnet_geo.backbones.loading import load_backbone
-from espnet_geo.backbones.sources import model_folder
-from espnet_geo.data.corpus import import_corpus
-from espnet_geo.data.options import CorpusOptions
+from espnet_geo.corpus.importing import import_corpus
+from espnet_geo.corpus.options import CorpusOptions
 from espnet_geo.geo.area import Area, read_boundary
 from espnet_geo.geo.bounds import Bounds
 from espnet_geo.geo.places import Place, centre, distances_km
-from espnet_geo.nn.heads.base import HeadSettings
-from espnet_geo.nn.heads.regression import CoordinateHead
+from espnet_geo.hub import model_folder
+from espnet_geo.nn.heads import HeadSettings
+from espnet_geo.nn.heads.crh import Crh
 from espnet_geo.recipe.config import load_config
 from espnet_geo.reports.figures import COLOURS, GREY, figure, legend_keys
 from espnet_geo.reports.maps import Map
-from espnet_geo.training.encoder_cache import (
-    EncoderCache,
-    encode_speakers,
-    speakers_in,
-    write_index,
-)
-from espnet_geo.training.head import Stretches, train_head
+from espnet_geo.training.encoder_cache import EncoderCache, by_speaker, encode_speakers, write_index
+from espnet_geo.training.heads import CropSampler, train_head
 
 FOLDS = 10
 
@@ -42,10 +37,10 @@ def cross_validate(cache: EncoderCache, work: Path, seed: int) -> tuple[list[Pla
     folds = np.random.default_rng(seed).permutation(len(speakers)) % FOLDS
     guesses, centres = {}, {}
 
-    def stretches(chosen: np.ndarray) -> Stretches:
+    def stretches(chosen: np.ndarray) -> CropSampler:
         part = copy.copy(cache)
         part.speakers = [speakers[index] for index in np.flatnonzero(chosen)]
-        return Stretches(part, schedule, "cpu")
+        return CropSampler(part, schedule, "cpu")
 
     for fold in range(FOLDS):
         test, dev = folds == fold, folds == (fold + 1) % FOLDS
@@ -53,7 +48,7 @@ def cross_validate(cache: EncoderCache, work: Path, seed: int) -> tuple[list[Pla
         bounds, checkpoint = Bounds.around(places), work / "checkpoint.pth"
         checkpoint.unlink(missing_ok=True)
         torch.manual_seed(seed)
-        head = CoordinateHead(cache.width, HeadSettings())
+        head = Crh(cache.width, HeadSettings())
         train_head(
             head, stretches(~test & ~dev), stretches(dev), bounds, schedule, seed, checkpoint
         )
@@ -96,7 +91,7 @@ def main() -> None:
         backbone = load_backbone(model_folder(args.backbone))
         features = {u.id: backbone.features(speech) for u, speech in backbone.inputs(utterances)}
         arrays = {key: value.numpy() for key, value in features.items() if value is not None}
-        speakers = speakers_in(u for u in utterances if u.id in arrays)
+        speakers = by_speaker(u for u in utterances if u.id in arrays)
         encoded = encode_speakers(stored.with_suffix(".f16"), backbone, speakers, arrays)
         write_index(stored, backbone.width, encoded)
     cache, names = EncoderCache(stored), {u.known_place: u.speaker for u in utterances}

@@ -12,8 +12,8 @@ import torch
 from omniio.kaldi import load_ark
 
 import espnet_geo
-from espnet_geo.data.audio import convert
-from espnet_geo.data.kaldi import write_table
+from espnet_geo.audio.reading import convert
+from espnet_geo.formats.kaldi import write_table
 
 # As in steps/make_fbank_pitch.sh, with the random noise off.
 KALDI = (

@@ -17,14 +17,14 @@ import soxr
 
 import espnet_geo
 from benchmarks.measure import run_command, seconds_taken
-from espnet_geo.data import kaldi
-from espnet_geo.data.audio import SAMPLE_RATE
-from espnet_geo.data.speech import waveforms
-from espnet_geo.data.text import NORMALISERS
-from espnet_geo.data.utterance import Utterance
-from espnet_geo.interviews.options import TranscribeOptions
-from espnet_geo.interviews.transcriber import Transcriber
+from espnet_geo.audio.reading import SAMPLE_RATE
+from espnet_geo.corpus.speech import waveforms
+from espnet_geo.formats import kaldi
+from espnet_geo.formats.utterance import Utterance
 from espnet_geo.scoring.word_errors import WordErrors
+from espnet_geo.text import NORMALISERS
+from espnet_geo.transcription.options import TranscribeOptions
+from espnet_geo.transcription.transcriber import Transcriber
 
 
 def write_joined(path: Path, pieces: Iterable[np.ndarray]) -> None:

@@ -4,12 +4,12 @@ from typing import Any
 
 import torch
 
-from espnet_geo.backbones.espnet import EspnetBackbone
+from espnet_geo.backbones.espnet.backbone import EspnetBackbone
 from espnet_geo.bundle import Bundle
 from espnet_geo.geo.bounds import Bounds
-from espnet_geo.nn.adapters import Adapters, AdapterSettings
-from espnet_geo.nn.heads.base import HeadSettings
-from espnet_geo.nn.heads.regression import CoordinateHead
+from espnet_geo.nn.adapters import AdapterSettings
+from espnet_geo.nn.heads import HeadSettings
+from espnet_geo.nn.heads.crh import Crh
 from espnet_geo.recipe.config import load_config
 
 
@@ -32,5 +32,5 @@ def random_bundle() -> Bundle:
     backbone = EspnetBackbone(stock_shaped(config.model) | tokens)
     assert config.adapters.rank
     settings = AdapterSettings("gloria", config.adapters.rank, backbone.default_targets)
-    heads = {"crh": CoordinateHead(backbone.width, HeadSettings())}
-    return Bundle(backbone, Adapters(backbone.model, settings), {**heads}, Bounds(51, 4, 0.4, 1.6))
+    heads = {"crh": Crh(backbone.width, HeadSettings())}
+    return Bundle(backbone, backbone.new_adapters(settings), {**heads}, Bounds(51, 4, 0.4, 1.6))

@@ -13,16 +13,17 @@ from lxml import etree
 
 from benchmarks import fillets
 from benchmarks.measure import Cost, run_command
-from espnet_geo.data.provenance import read_provenance
-from espnet_geo.data.readers.drafts import APPROVED, UNCORRECTED
-from espnet_geo.data.readers.elan import read_elan
-from espnet_geo.data.text import DEFAULT_NORMALISER, NORMALISERS
+from espnet_geo.corpus.drafts import APPROVED, UNCORRECTED
+from espnet_geo.corpus.provenance import read_provenance
 from espnet_geo.files import read_json
+from espnet_geo.formats.annotation import Segment
+from espnet_geo.formats.elan import read_elan
 from espnet_geo.recipe.defaults import SMALL
 from espnet_geo.reports.table import Cell, ResultTable
 from espnet_geo.scoring.alignment import align
 from espnet_geo.scoring.significance import matched_pairs
 from espnet_geo.scoring.word_errors import WordErrors
+from espnet_geo.text import DEFAULT_NORMALISER, NORMALISERS
 
 LEVELS_AN_INTERVIEW = 4
 normalise = NORMALISERS[DEFAULT_NORMALISER]
@@ -65,12 +66,12 @@ class Test:
         ]
 
 
-def correct(eaf: Path, turns: Sequence[fillets.Turn]) -> None:
+def correct(eaf: Path, turns: Sequence[Segment]) -> None:
     """Put the reference in place of the draft, as a person would, and mend the boundaries."""
     [tier] = read_elan(eaf).tiers
     tree = etree.parse(eaf)
     slots = {slot.get("TIME_SLOT_ID"): slot for slot in tree.iter("TIME_SLOT")}
-    for draft, annotation in zip(tier.turns, tree.iter("ALIGNABLE_ANNOTATION"), strict=True):
+    for draft, annotation in zip(tier.segments, tree.iter("ALIGNABLE_ANNOTATION"), strict=True):
         if own := [t for t in turns if draft.start <= (t.start + t.end) / 2 < (draft.end or 0)]:
             text = " ".join(turn.text for turn in own)
             annotation[0].text = text + APPROVED * (text == draft.text)

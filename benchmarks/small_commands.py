@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.measure import run_command, seconds_taken
-from espnet_geo.data.kaldi import write_table
-from espnet_geo.data.utterance import Utterance
+from espnet_geo.formats.kaldi import write_table
+from espnet_geo.formats.utterance import Utterance
 from espnet_geo.geo.places import Place
-from espnet_geo.reports.recognition import difference
 from espnet_geo.scoring.evaluation import EvaluationSet
+from espnet_geo.scoring.tables import difference
 from espnet_geo.scoring.word_errors import References
 
 UTTERANCES, WORDS, SPEAKERS = 40_000, 25, 1000

@@ -17,15 +17,10 @@ from benchmarks.measure import seconds_taken
 from benchmarks.paper_size import random_bundle
 from espnet_geo.backbones.base import Backbone
 from espnet_geo.bundle import Bundle
-from espnet_geo.data.utterance import Utterance
+from espnet_geo.formats.utterance import Utterance
 from espnet_geo.geo.places import Place
-from espnet_geo.training.encoder_cache import (
-    EncoderCache,
-    encode_speakers,
-    speakers_in,
-    write_index,
-)
-from espnet_geo.training.head import Stretches, train_head
+from espnet_geo.training.encoder_cache import EncoderCache, by_speaker, encode_speakers, write_index
+from espnet_geo.training.heads import CropSampler, train_head
 from espnet_geo.training.model import TrainedModel
 from espnet_geo.training.schedule import HeadSchedule
 
@@ -69,7 +64,7 @@ def encode(backbone: Backbone, path: Path) -> None:
         for n in range(48)
     ]
     features = {u.id: np.random.default_rng(0).standard_normal((FRAMES, 80), "f") for u in said}
-    encoded = encode_speakers(path.with_suffix(".f16"), backbone, speakers_in(said), features)
+    encoded = encode_speakers(path.with_suffix(".f16"), backbone, by_speaker(said), features)
     write_index(path, backbone.width, encoded)
 
 
@@ -78,7 +73,7 @@ def time_head(bundle: Bundle, folder: Path) -> None:
     bundle.backbone.model.eval()
     encoding = seconds_taken(lambda: encode(bundle.backbone, folder / "cache.json"))
     schedule = HeadSchedule(max_epoch=50, batch_size=8, warmup_steps=10)
-    stretches = Stretches(EncoderCache(folder / "cache.json"), schedule, "cpu")
+    stretches = CropSampler(EncoderCache(folder / "cache.json"), schedule, "cpu")
     sets = (bundle.heads["crh"], stretches, stretches, bundle.bounds)
     epochs = seconds_taken(lambda: train_head(*sets, schedule, 0, folder / "checkpoint.pth"))
     print(f"The head: encoding once {encoding:.1f} s, 50 epochs with validation {epochs:.1f} s")

@@ -19,8 +19,8 @@ from transformers import WhisperForConditionalGeneration, WhisperProcessor
 
 import espnet_geo
 from benchmarks.long_recording import wer
-from espnet_geo.backbones.sources import model_folder
-from espnet_geo.data.audio import SAMPLE_RATE, to_mono
+from espnet_geo.audio.reading import SAMPLE_RATE, to_mono
+from espnet_geo.hub import model_folder
 from espnet_geo.reports.table import Cell, ResultTable
 
 PRECISIONS = ("float32", "bfloat16", "int8")

@@ -10,11 +10,11 @@ import numpy as np
 from sklearn.metrics import roc_auc_score
 
 import espnet_geo
-from espnet_geo.data import kaldi
-from espnet_geo.data.audio import SAMPLE_RATE, to_mono
-from espnet_geo.data.demo import corpus as demo
-from espnet_geo.data.demo.dialects import pronounce
-from espnet_geo.data.demo.lexicon import LEXICON
+from espnet_geo.audio.reading import SAMPLE_RATE, to_mono
+from espnet_geo.corpus.demo import synthesis as demo
+from espnet_geo.corpus.demo.dialects import pronounce
+from espnet_geo.corpus.demo.lexicon import LEXICON
+from espnet_geo.formats import kaldi
 from espnet_geo.geo.places import Place
 from espnet_geo.scoring.alignment import align
 

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     import numpy as np
 
     from espnet_geo.decoding.recognizer import Recognizer
-    from espnet_geo.interviews.batch import Batch
+    from espnet_geo.transcription.batch import Batch
 
 __all__ = ["InputError", "fbank_pitch", "load", "transcribe"]
 
@@ -26,21 +26,20 @@ def load(
     decoder: str | None = None,
     **search: Any,
 ) -> "Recognizer":
-    """Load a bundle or a backbone: a folder, a packed archive or a Hugging Face name.
+    """Load a recogniser.
 
-    `search` takes `beam_size` and the like.
+    `model` is a bundle or a backbone: a folder, a packed archive or a Hugging Face name. `dtype`
+    is float32, bfloat16 or int8, and `head` names what predicts places. `language` and `decoder`
+    are for the backbones that offer them. `search` takes `beam_size` and the like.
     """
-    from espnet_geo.backbones.sources import model_folder
-
-    folder = model_folder(os.fspath(model))
-
     from espnet_geo.bundle import Bundle
     from espnet_geo.decoding.recognizer import Recognizer
+    from espnet_geo.hub import model_folder
 
-    choices = {
-        name: value for name, value in (("language", language), ("decoder", decoder)) if value
-    }
-    return Recognizer(Bundle.load(folder, choices=choices).to(device, dtype), head, **search)
+    given = {"language": language, "decoder": decoder}
+    choices = {name: value for name, value in given.items() if value}
+    bundle = Bundle.load(model_folder(os.fspath(model)), choices=choices)
+    return Recognizer(bundle.to(device, dtype), head, **search)
 
 
 def transcribe(
@@ -53,8 +52,8 @@ def transcribe(
 
     A recording that fails is listed in the result's `failures`.
     """
-    from espnet_geo.interviews.batch import transcribe_batch
-    from espnet_geo.interviews.options import TranscribeOptions
+    from espnet_geo.transcription.batch import transcribe_batch
+    from espnet_geo.transcription.options import TranscribeOptions
 
     def loaded() -> "Recognizer":
         return load(model) if isinstance(model, str | os.PathLike) else model
@@ -65,6 +64,6 @@ def transcribe(
 
 def fbank_pitch(waveform: "np.ndarray") -> "np.ndarray":
     """Kaldi's 80 fbank and 3 pitch features: 16 kHz floats in [-1, 1] to (frames, 83)."""
-    from espnet_geo.backbones import kaldi_features
+    from espnet_geo.audio.fbank_pitch import extract
 
-    return kaldi_features.fbank_pitch(waveform)
+    return extract(waveform)

@@ -1,6 +1,6 @@
-"""A model with all that it needs: backbone, adapters, heads and map."""
+"""A model with all that it needs: backbone, adapters, heads and bounding box."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -8,18 +8,16 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from espnet_geo.backbones.base import Backbone
+from espnet_geo.backbones.base import NO_CHOICES, Backbone, Choices
 from espnet_geo.backbones.loading import load_backbone
-from espnet_geo.backbones.model_files import INDEX
-from espnet_geo.data.trained import TrainedSpeech
+from espnet_geo.corpus.trained import TRAINED_SPEECH, TrainedSpeech
 from espnet_geo.errors import InputError
 from espnet_geo.files import read_json, write_json, write_text
 from espnet_geo.geo.bounds import Bounds
 from espnet_geo.geo.places import CAUTION, Place, parse_place
 from espnet_geo.nn.adapters import Adapters, AdapterSettings
-from espnet_geo.nn.heads.base import Head, HeadSettings
-from espnet_geo.nn.heads.distribution import DistributionHead
-from espnet_geo.nn.heads.regression import CoordinateHead
+from espnet_geo.nn.heads import HEADS, HeadSettings
+from espnet_geo.nn.heads.base import Head
 from espnet_geo.nn.weights import (
     count_parameters,
     fingerprint,
@@ -31,10 +29,9 @@ from espnet_geo.reports.table import markdown_text
 from espnet_geo.versions import versions
 
 FORMAT = 1
-# A part's kind names its file. The values are the names that users choose a head by.
-HEAD_KINDS = {"head": "crh", "early_head": "early", "distribution_head": "distribution"}
-PART_FILES = {kind: f"{kind}.safetensors" for kind in ("adapters", *HEAD_KINDS)}
-
+INDEX = "bundle.json"
+_HEAD_NAMES = {kind.part: name for name, kind in HEADS.items()}
+PART_FILES = {part: f"{part}.safetensors" for part in ("adapters", *_HEAD_NAMES)}
 _CARD = """\
 ---
 library_name: espnet_geo
@@ -52,18 +49,17 @@ The terms of its backbone and its corpus apply to it.
 Part = Adapters | Head
 
 
-def _kind_of(part: Part) -> str:
-    if isinstance(part, Adapters):
-        return "adapters"
-    if isinstance(part, DistributionHead):
-        return "distribution_head"
-    return "early_head" if part.settings.block else "head"
+def bundle_files(folder: Path) -> list[Path]:
+    """What a model's folder holds besides the backbone: nothing, unless it was trained here."""
+    files = [path for name in (INDEX, TRAINED_SPEECH) if (path := folder / name).is_file()]
+    parts = read_json(folder / INDEX).get("parts", []) if folder / INDEX in files else []
+    return files + [folder / f"{part}.safetensors" for part in parts]
 
 
-def save_part(path: Path, part: Part, backbone: Backbone, bounds: Bounds | None) -> None:
-    """Adapters or a head, with the backbone and the map that they were trained for."""
+def save_part(path: Path, kind: str, part: Part, backbone: Backbone, bounds: Bounds | None) -> None:
+    """Write adapters or a head, with the backbone and the bounds that they were trained for."""
     facts = {
-        "kind": _kind_of(part),
+        "kind": kind,
         "settings": asdict(part.settings),
         "backbone": backbone.fingerprint,
         "bounds": bounds and asdict(bounds),
@@ -87,7 +83,7 @@ class Bundle:
 
     @classmethod
     def load(
-        cls, folder: Path, backbone: Backbone | None = None, choices: Mapping[str, str] = {}
+        cls, folder: Path, backbone: Backbone | None = None, choices: Choices = NO_CHOICES
     ) -> Self:
         """A bundle, or a plain model's folder. `backbone` stands in for the folder's."""
         if not (folder / INDEX).exists():
@@ -134,7 +130,7 @@ class Bundle:
         return bundle
 
     def add(self, path: Path) -> Self:
-        """Load adapters or a head, refusing those made for another backbone or another map."""
+        """Load adapters or a head, refusing those made for another backbone or other bounds."""
         state, facts = read_weights(path)
         if facts.get("fingerprint") not in (None, fingerprint(state)):
             raise InputError(f"{path}: is damaged, as its weights have changed; copy it again")
@@ -147,20 +143,16 @@ class Bundle:
                 )
             if bounds and self.bounds not in (None, bounds):
                 raise InputError(
-                    f"{path}: has the map ({bounds}), but the rest of the model "
+                    f"{path}: has the bounding box ({bounds}), but the rest of the model "
                     f"has ({self.bounds}); use parts from one run"
                 )
             part: Part
             if facts["kind"] == "adapters":
-                part = self.adapters = Adapters(
-                    self.backbone.model, AdapterSettings(**facts["settings"])
-                )
+                settings = AdapterSettings(**facts["settings"])
+                part = self.adapters = self.backbone.new_adapters(settings)
             else:
-                name = HEAD_KINDS[facts["kind"]]
-                build = DistributionHead if name == "distribution" else CoordinateHead
-                part = self.heads[name] = build(
-                    self.backbone.width, HeadSettings(**facts["settings"])
-                )
+                name, shape = _HEAD_NAMES[facts["kind"]], HeadSettings(**facts["settings"])
+                part = self.heads[name] = HEADS[name].build(self.backbone.width, shape)
         except (KeyError, TypeError) as error:
             raise InputError(
                 f"{path}: holds neither adapters nor a head for {self.backbone.origin}"
@@ -172,10 +164,10 @@ class Bundle:
 
     def save(self, folder: Path) -> None:
         self.backbone.save(folder, portable=True)
-        present: list[Part | None] = [self.adapters, *self.heads.values()]
-        parts = {_kind_of(part): part for part in present if part is not None}
+        parts: dict[str, Part] = {"adapters": self.adapters} if self.adapters else {}
+        parts |= {HEADS[name].part: head for name, head in self.heads.items()}
         for name, part in parts.items():
-            save_part(folder / PART_FILES[name], part, self.backbone, self.bounds)
+            save_part(folder / PART_FILES[name], name, part, self.backbone, self.bounds)
         index = {
             "format": FORMAT,
             "backbone": self.backbone.fingerprint,
@@ -203,7 +195,8 @@ class Bundle:
             "Format": FORMAT,
         }
         rows = "".join(f"- **{name}:** {value}\n" for name, value in facts.items() if value)
-        choice, caution = self.choice and f"\n{self.choice}", f"\n{CAUTION}\n" if self.heads else ""
+        choice = f"\n{self.choice}" if self.choice else ""
+        caution = f"\n{CAUTION}\n" if self.heads else ""
         return _CARD.format(facts=rows, choice=choice, caution=caution)
 
     def export(self, folder: Path, place: Place | None) -> None:

@@ -1,4 +1,4 @@
-"""Refusals: faults that the user can mend, shown without a traceback."""
+"""Refusals: faults that the user can fix, shown without a traceback."""
 
 import re
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ MAX_LISTED = 50
 
 
 class InputError(ValueError):
-    """A file, option or setting is unusable. The message names it and the mend."""
+    """A file, option or setting is unusable. The message names it and the fix."""
 
 
 class Problems:
@@ -48,6 +48,17 @@ class Problems:
 def first_line(error: BaseException) -> str:
     """A library's error, cut to fit a one-line refusal."""
     return str(error).strip().partition("\n")[0] or type(error).__name__
+
+
+@contextmanager
+def refused_as(fault: str) -> Iterator[None]:
+    """Turn any error of a library, which may report bad input with many types, into a refusal."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"{fault}: {first_line(error)}") from error
 
 
 def reason_in(trace: str) -> str:

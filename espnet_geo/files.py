@@ -112,6 +112,11 @@ def locked(folder: Path, flag: str) -> Iterator[None]:
         ) from error
 
 
+def files_in(*paths: Path) -> list[Path]:
+    """The files among and under these paths."""
+    return [file for path in paths for file in (path, *sorted(path.rglob("*"))) if file.is_file()]
+
+
 def remove_partial(folder: Path) -> None:
     """What a kill left of files that were being written."""
     for path in folder.rglob(f"{PARTIAL}*"):

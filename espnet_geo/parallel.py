@@ -1,4 +1,4 @@
-"""One job for each of many files, over several workers."""
+"""The parallel map, over threads or processes."""
 
 from collections.abc import Callable, Iterator, Sequence
 
@@ -19,12 +19,24 @@ def _attempt[T, R](work: Callable[[T], R], item: T) -> R | InputError:
 
 
 def attempt_all[T, R](
-    label: str, work: Callable[[T], R], items: Sequence[T], nj: int, total_bytes: int = 0
+    work: Callable[[T], R], items: Sequence[T], nj: int, label: str = "", total_bytes: int = 0
 ) -> Iterator[tuple[T, R | InputError]]:
-    """Each item in order, with its result or its refusal."""
+    """Each item in order, with its result or its refusal. A `label` shows the progress."""
     if not items:
         return
     kind = "processes" if total_bytes > PROCESS_BYTES else "threads"
     with Parallel(min(nj, len(items)), prefer=kind, return_as="generator") as workers:
         results = workers(delayed(_attempt)(work, item) for item in items)
-        yield from zip(items, progress(label, results, len(items)), strict=True)
+        yield from zip(
+            items, progress(label, results, len(items)) if label else results, strict=True
+        )
+
+
+def map_all[T, R](work: Callable[[T], R], items: Sequence[T], nj: int, label: str = "") -> list[R]:
+    """Raises the first refusal, once no thread is at work."""
+    results = []
+    for _, result in list(attempt_all(work, items, nj, label)):
+        if isinstance(result, InputError):
+            raise result
+        results.append(result)
+    return results

@@ -3,8 +3,8 @@ import shutil
 import pytest
 import torch
 
-from espnet_geo.backbones.sources import model_folder
 from espnet_geo.errors import InputError
+from espnet_geo.hub import model_folder
 from tests.helpers import TINY, geo, random_bundle
 
 

@@ -6,16 +6,16 @@ import soundfile
 import torch
 from espnet2.bin.asr_inference import Speech2Text
 
-from espnet_geo.backbones.espnet import EspnetBackbone
+from espnet_geo.backbones.espnet.backbone import EspnetBackbone
 from espnet_geo.bin import cli
 from espnet_geo.bundle import Bundle
-from espnet_geo.data.corpus import import_corpus
-from espnet_geo.data.options import CorpusOptions
+from espnet_geo.corpus.importing import import_corpus
+from espnet_geo.corpus.options import CorpusOptions
 from espnet_geo.geo.bounds import Bounds
-from espnet_geo.nn.adapters import Adapters, AdapterSettings
-from espnet_geo.nn.heads.base import HeadSettings
-from espnet_geo.nn.heads.distribution import SETTINGS, DistributionHead
-from espnet_geo.nn.heads.regression import CoordinateHead
+from espnet_geo.nn.adapters import AdapterSettings
+from espnet_geo.nn.heads import HEADS, HeadSettings
+from espnet_geo.nn.heads.crh import Crh
+from espnet_geo.nn.heads.distribution import DistributionHead
 from espnet_geo.nn.rules import rule_named
 
 ROOT = Path(__file__).parents[1]
@@ -104,9 +104,7 @@ def random_adapters(backbone, rule="gloria", targets=None, **settings):
     kind = rule_named(rule)
     options = kind.options_for(REGIONS, FLANDERS)
     targets = targets or list(kind.usual_targets or backbone.default_targets)
-    adapters = Adapters(
-        backbone.model, AdapterSettings(rule, 4, targets, options=options, **settings)
-    )
+    adapters = backbone.new_adapters(AdapterSettings(rule, 4, targets, options=options, **settings))
     for parameter in adapters.parameters():
         torch.nn.init.normal_(parameter, std=0.3)
     return adapters.eval()
@@ -114,10 +112,10 @@ def random_adapters(backbone, rule="gloria", targets=None, **settings):
 
 def random_bundle(seed=0):
     backbone = random_backbone(seed)
-    heads = {"crh": CoordinateHead(backbone.width, HeadSettings())}
+    heads = {"crh": Crh(backbone.width, HeadSettings())}
     adapters = random_adapters(backbone)
-    heads["early"] = CoordinateHead(backbone.width, HeadSettings(block=1))
-    heads["distribution"] = DistributionHead(backbone.width, SETTINGS).eval()
+    heads["early"] = Crh(backbone.width, HeadSettings(block=1))
+    heads["distribution"] = DistributionHead(backbone.width, HEADS["distribution"].settings).eval()
     return Bundle(backbone, adapters, heads, FLANDERS)
 
 

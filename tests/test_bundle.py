@@ -33,7 +33,9 @@ def test_a_new_process_gets_the_same_scores(bundle, bundle_dir, tmp_path):
 
 def test_adapters_of_another_backbone_are_refused_naming_both(bundle, bundle_dir):
     other = random_bundle(seed=1)
-    save_part(bundle_dir / "adapters.safetensors", other.adapters, other.backbone, FLANDERS)
+    save_part(
+        bundle_dir / "adapters.safetensors", "adapters", other.adapters, other.backbone, FLANDERS
+    )
     with pytest.raises(
         InputError, match=f"{other.backbone.fingerprint}.*{bundle.backbone.fingerprint}"
     ):
@@ -42,7 +44,11 @@ def test_adapters_of_another_backbone_are_refused_naming_both(bundle, bundle_dir
 
 def test_a_head_of_another_map_is_refused_naming_both(bundle, bundle_dir):
     save_part(
-        bundle_dir / "head.safetensors", bundle.heads["crh"], bundle.backbone, Bounds(52.5, 5, 1, 1)
+        bundle_dir / "head.safetensors",
+        "head",
+        bundle.heads["crh"],
+        bundle.backbone,
+        Bounds(52.5, 5, 1, 1),
     )
     with pytest.raises(InputError, match=r"head\.safetensors.*latitude 52\.5.*latitude 51\.0"):
         Bundle.load(bundle_dir)

@@ -1,46 +1,100 @@
 """What adapters, heads, the search and the bundle know of a backbone."""
 
 import math
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from espnet_geo.backbones.cached_decoder import CachedDecoder
-from espnet_geo.data.audio import MAX_SECONDS
-from espnet_geo.data.speech import model_inputs
-from espnet_geo.data.utterance import Utterance
+from espnet_geo.audio.reading import MAX_SECONDS
+from espnet_geo.corpus.speech import model_inputs
 from espnet_geo.errors import InputError, Problems
+from espnet_geo.formats.utterance import Utterance
+from espnet_geo.nn.adapters import Adapters, AdapterSettings
+from espnet_geo.nn.cpu_kernels import prepack_weight
 from espnet_geo.nn.device import dtype_for
-from espnet_geo.nn.products import make_ready
+from espnet_geo.nn.scorers import Scorers
+from espnet_geo.nn.scorers.cached_decoder import CachedDecoder
+from espnet_geo.nn.scorers.ctc_prefix import CtcPrefixScorer
+from espnet_geo.nn.targets import LayerNames
 from espnet_geo.nn.weights import State, fingerprint
 
 # Past about this many frames a call, activations fall out of a processor's cache.
 ENCODER_FRAMES = {"cpu": 1024, "cuda": 16384}
 
 Loss = tuple[Tensor, dict[str, Tensor], Tensor]  # with its statistics and weight, as in ESPnet
+_TAG = re.compile(r"\u2581?(<.+>|\[.+\])")
+Choices = Mapping[str, str]
+NO_CHOICES: Choices = {}
+Fetch = Callable[[list[str]], Path]  # downloads the files that fit these patterns
 
 
 class Vocabulary(NamedTuple):
     size: int
     sos: int
     eos: int
-    blank: int | None = None
+    blank: int = -1  # without CTC
     most_steps: int | None = None  # None: as many as the utterance has frames
 
 
-class Tokens(Protocol):
-    unknown_id: int
+class Tokens(ABC):
+    unknown_id = -1  # for tokens that can spell any text
+    spaces: tuple[str, ...]  # a token that starts with one of these starts a word
 
+    @abstractmethod
     def encode(self, text: str) -> list[int]: ...
+
+    @abstractmethod
     def names(self, ids: Sequence[int]) -> list[str]: ...
+
+    @abstractmethod
     def decode(self, ids: Sequence[int]) -> str: ...
+
+    def words(self, ids: Sequence[int]) -> Iterator[tuple[str, list[int]]]:
+        """Each word, with the positions of the tokens that spell it."""
+        groups: list[list[int]] = [[]]
+        for position, name in enumerate(self.names(ids)):
+            if name.startswith(self.spaces):
+                groups.append([])
+            if name not in self.spaces:
+                groups[-1].append(position)
+        for group in filter(None, groups):
+            if word := self.decode([ids[position] for position in group]).strip():
+                yield word, group
+
+
+def case_of(token_list: Sequence[str]) -> Callable[[str], str]:
+    """What brings a text to the tokens' letter case, if they have only one."""
+    letters = "".join(token for token in token_list if not _TAG.fullmatch(token))
+    if letters.isupper():
+        return str.upper
+    return str.lower if letters.islower() else str
+
+
+class TrainingDefaults(NamedTuple):
+    """A family's settings for a training set of up to `hours`."""
+
+    hours: float
+    passes: int
+    rank: int
+    lr: float
+    batch_seconds: float  # of speech in an update
+    masked: bool = True  # by SpecAugment
+    finetuning_passes: int = 0
+
+
+def model_name(folder: Path) -> str:
+    """A downloaded model's folder is named after its revision."""
+    if folder.parent.name == "snapshots":
+        return folder.parents[1].name.removeprefix("models--").replace("--", "/")
+    return folder.name
 
 
 def padded(utterances: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
@@ -49,7 +103,20 @@ def padded(utterances: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
 
 
 class Backbone(ABC):
-    """Methods that take `model` run that view of it, which may have adapters bound."""
+    """A family of models. The class knows their files, and an instance is a loaded model.
+
+    Methods that take `model` run that view of it, which may have adapters bound.
+    """
+
+    title: ClassVar[str]
+    saved_files: ClassVar[tuple[str, ...]]  # the configuration, and last the weights
+    choice_names: ClassVar[tuple[str, ...]] = ()  # what `load` may be told; `save` keeps them
+    fit_tables: ClassVar[tuple[str, ...]] = ()  # those of a data directory that `fit_to` reads
+    layer_names: ClassVar[LayerNames]
+    default_config: ClassVar[str]  # in conf/
+    training_defaults: ClassVar[tuple[TrainingDefaults, ...]]
+    training_batch: ClassVar = {"cpu": 4, "cuda": 4}  # utterances at once
+    float32_parts: ClassVar[tuple[str, ...]] = ()
 
     origin: object  # names the model in messages
     model: Any
@@ -63,14 +130,33 @@ class Backbone(ABC):
     has_decoder: bool
     default_targets: list[str]
     default_search: dict[str, Any]
-    choice = ""  # Whisper's language or the cascaded model's decoder
+    choice = ""  # what was chosen at loading, such as a language
     precision = "float32"
     takes_features = False
     max_seconds: float = MAX_SECONDS
     stride: int  # feature frames for each of the encoder
+    _unpacked: tuple[str, ...] = ()  # how the paths of other linear layers start
     _memories: int  # cross-attentions in the decoder
     batch_bytes = 160_000_000  # on a processor, larger batches are no faster
     padded_features = 0  # what every utterance is padded to
+
+    @classmethod
+    @abstractmethod
+    def recognises(cls, folder: Path) -> bool:
+        """Whether the folder has a model of this family. Its weights may be absent."""
+
+    @classmethod
+    @abstractmethod
+    def files(cls, folder: Path) -> list[Path]:
+        """All that defines the model. Refuses a folder that lacks any."""
+
+    @classmethod
+    @abstractmethod
+    def download_weights(cls, folder: Path, fetch: Fetch) -> None: ...
+
+    @classmethod
+    @abstractmethod
+    def load(cls, folder: Path, choices: Choices) -> Self: ...
 
     @abstractmethod
     def _features(self, speech: Tensor) -> Tensor | None: ...
@@ -84,9 +170,6 @@ class Backbone(ABC):
         self, model: Any, frames: Sequence[Tensor], block: int | None = None
     ) -> list[Tensor]:
         """Subsampled frames to the encoder's output, each (frames, width). Stops after `block`."""
-
-    @abstractmethod
-    def decoder(self, model: Any, encoded: Tensor, lengths: Tensor) -> CachedDecoder: ...
 
     @abstractmethod
     def loss(
@@ -104,6 +187,26 @@ class Backbone(ABC):
     def subsample_all(self, features: Sequence[Tensor], model: Any = None) -> list[Tensor]:
         return [self.subsample(utterance, model) for utterance in features]
 
+    def new_adapters(self, settings: AdapterSettings) -> Adapters:
+        return Adapters(self.model, self.layer_names, settings)
+
+    @property
+    def is_hybrid(self) -> bool:
+        return self.has_ctc and self.has_decoder
+
+    def scorers(self, model: Any, encoded: Tensor, lengths: Tensor, ctc_weight: float) -> Scorers:
+        scorers, vocabulary = Scorers([], []), self.vocabulary
+        if ctc_weight < 1:
+            scorers.full.append((1 - ctc_weight, self.decoder(model, encoded, lengths)))
+        if ctc_weight > 0:
+            logits = map(self.ctc_logits, encoded)
+            ctc = CtcPrefixScorer(logits, lengths, vocabulary.eos, vocabulary.blank)
+            scorers.partial.append((ctc_weight, ctc))
+        return scorers
+
+    def decoder(self, model: Any, encoded: Tensor, lengths: Tensor) -> CachedDecoder:
+        raise NotImplementedError
+
     def ctc_logits(self, encoded: Tensor) -> Tensor:
         raise NotImplementedError
 
@@ -111,14 +214,9 @@ class Backbone(ABC):
         """With CTC: the middle of the first encoder frame and the step to the next, in seconds."""
         raise NotImplementedError
 
-    @property
-    def detects_language(self) -> bool:
-        """Whether it has to guess the language of each utterance."""
-        return False
-
-    def language_probs(self, features: Tensor) -> dict[str, float]:
-        """With `detects_language`: the probability of each language, by its code."""
-        raise NotImplementedError
+    def fit_to(self, train: Sequence[Utterance]) -> Choices:
+        """The further choices with which to load it for training on these utterances."""
+        return {}
 
     def allow_tokens(self, token_ids: Collection[int]) -> None:  # noqa: B027
         """Lift any ban that keeps the search from writing these."""
@@ -146,7 +244,7 @@ class Backbone(ABC):
     def _refuse_too_long(self, what: str, seconds: float) -> None:
         if seconds > self.max_seconds + 0.001:
             raise InputError(
-                f"{what}: lasts {seconds:.1f} s, and {self.origin} hears at most "
+                f"{what}: lasts {seconds:.1f} s, and {self.origin} takes at most "
                 f"{self.max_seconds:g}; cut it, or in the recipe set max_seconds"
             )
 
@@ -180,16 +278,16 @@ class Backbone(ABC):
         while start < len(frames):
             longest = max(len(frames[start]), self.padded_features)
             fitting = ENCODER_FRAMES.get(self.device.type, 0) // longest
-            size = 1 if self._hears_padding else max(1, fitting)
+            size = 1 if self._depends_on_padding else max(1, fitting)
             yield slice(start, start + size)
             start += size
 
     @property
-    def _hears_padding(self) -> bool:
+    def _depends_on_padding(self) -> bool:
         """Whether an utterance's encoding would depend on the others in its batch."""
         return False
 
-    def listen(self, frames: Sequence[Tensor], block: int | None = None) -> list[Tensor]:
+    def encode_unadapted(self, frames: Sequence[Tensor], block: int | None = None) -> list[Tensor]:
         """What a head reads: the encoder's output with adapters off, and no padding."""
         batches = (frames[rows] for rows in self.encoder_batches(frames))
         return [row for batch in batches for row in self.encode(self.model, batch, block)]
@@ -211,6 +309,16 @@ class Backbone(ABC):
         """For inference. Features stay in float32."""
         dtype, self.precision = dtype_for(precision, device), precision
         for name, part in self.model.to(device).named_children():
-            if name not in ("frontend", "normalize"):
-                make_ready(part.to(dtype), precision == "int8", has_few_rows="decoder" in name)
+            if name not in self.float32_parts:
+                part.to(dtype)
+        for path, layer in self._packed_layers().items():
+            prepack_weight(layer, precision == "int8", has_few_rows="decoder" in path)
         return self
+
+    def _packed_layers(self) -> dict[str, nn.Module]:
+        """Those that inference runs through `packed_linear`."""
+        return {
+            path: layer
+            for path, layer in self.model.named_modules()
+            if isinstance(layer, nn.Linear) and not path.startswith(self._unpacked)
+        }

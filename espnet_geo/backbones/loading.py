@@ -1,55 +1,50 @@
-"""Opens a model of any family.
-
-`choices` may hold the cascaded model's `decoder` or Whisper's `language`. A saved model keeps them.
-"""
+"""The registry of families, and opening a model of any of them."""
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from espnet_geo.backbones.base import Backbone
-from espnet_geo.backbones.model_files import espnet_files, is_whisper, read_config
+from espnet_geo.backbones.base import NO_CHOICES, Backbone, Choices
+from espnet_geo.backbones.espnet.backbone import EspnetBackbone
+from espnet_geo.backbones.espnet.cascaded import CascadedBackbone
+from espnet_geo.backbones.whisper import WhisperBackbone
 from espnet_geo.errors import InputError
-from espnet_geo.nn.weights import load_strictly, read_weights
+from espnet_geo.files import read_json
 
-if TYPE_CHECKING:
-    from espnet_geo.backbones.espnet import EspnetBackbone
+# The first that recognises a folder is taken.
+FAMILIES: tuple[type[Backbone], ...] = (
+    WhisperBackbone,
+    CascadedBackbone,
+    EspnetBackbone,
+)
 
 
-def _refuse_idle(choices: Mapping[str, str], allowed: str, origin: object) -> None:
-    if idle := choices.keys() - {allowed}:
-        raise InputError(f"{origin}: offers no choice of {idle.pop()}; leave it out")
+def family_of(folder: Path) -> type[Backbone]:
+    for family in FAMILIES:
+        if family.recognises(folder):
+            return family
+    fault = "is no model folder, as it has no config.yaml or config.json"
+    if (config := folder / "config.json").is_file():
+        fault = f"its model_type is {read_json(config).get('model_type')!r}"
+    raise InputError(f"{folder}: {fault}; supported are {'; '.join(f.title for f in FAMILIES)}")
+
+
+def _refuse_unknown(choices: Choices, family: type[Backbone], origin: object) -> None:
+    if unknown := choices.keys() - set(family.choice_names):
+        raise InputError(f"{origin}: offers no choice of {unknown.pop()}; leave it out")
+
+
+def load_backbone(folder: Path, choices: Choices = NO_CHOICES) -> Backbone:
+    """`choices` has those of the family's `choice_names`, such as Whisper's language."""
+    family = family_of(folder)
+    _refuse_unknown(choices, family, folder)
+    return family.load(folder, choices)
 
 
 def untrained(
-    config: Mapping[str, Any], origin: object, choices: Mapping[str, str] = {}
-) -> "EspnetBackbone":
-    """From the settings of an ESPnet model. Each family is imported only when it is needed."""
-    from espnet_geo.backbones.cascaded import CascadedBackbone
-    from espnet_geo.backbones.espnet import EspnetBackbone
-
-    is_cascaded = bool(config.get("subtitle_decoder"))
-    _refuse_idle(choices, "decoder" if is_cascaded else "", origin)
-    chosen = {"use_decoder": choices["decoder"]} if choices else {}
-    return (CascadedBackbone if is_cascaded else EspnetBackbone)({**config, **chosen}, origin)
-
-
-def load_espnet(
-    config: Path,
-    weights: Path,
-    overrides: dict[str, Any] | None = None,
-    choices: Mapping[str, str] = {},
-) -> "EspnetBackbone":
-    settings = read_config(config, overrides) | {"init": None}
-    backbone = untrained(settings, config.parent, choices)
-    load_strictly(backbone.model, read_weights(weights)[0], weights, config)
-    return backbone
-
-
-def load_backbone(folder: Path, choices: Mapping[str, str] = {}) -> Backbone:
-    if not is_whisper(folder):
-        return load_espnet(*espnet_files(folder), choices=choices)
-    _refuse_idle(choices, "language", folder)
-    from espnet_geo.backbones.whisper import WhisperBackbone
-
-    return WhisperBackbone(folder, choices.get("language"))
+    config: Mapping[str, Any], origin: object, choices: Choices = NO_CHOICES
+) -> EspnetBackbone:
+    """A model with random weights, from ESPnet's settings."""
+    family = next(f for f in FAMILIES if issubclass(f, EspnetBackbone) and f.describes(config))
+    _refuse_unknown(choices, family, origin)
+    return family(config, origin, choices)

@@ -1,32 +1,35 @@
 """Whisper, through transformers."""
 
 import json
+import logging
+import math
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from functools import partial
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from transformers import WhisperConfig, WhisperFeatureExtractor, WhisperModel, WhisperTokenizer
-from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
 
-from espnet_geo.backbones import model_files
-from espnet_geo.backbones.base import Backbone, Loss, Vocabulary
-from espnet_geo.backbones.cached_decoder import Attention, Block, CachedDecoder
-from espnet_geo.backbones.sources import model_name, refuse_other_than_whisper
-from espnet_geo.backbones.whisper_generation import read_generation
-from espnet_geo.data.text import clean_text
-from espnet_geo.errors import InputError, first_line
-from espnet_geo.files import copy_file, read_json, write_text
-from espnet_geo.nn.low_rank import tell_lengths
-from espnet_geo.nn.products import QuickLinear, attend_head, product_with, suits_onednn
+from espnet_geo.backbones import transformers_base
+from espnet_geo.backbones.base import Choices, Loss, Tokens, TrainingDefaults, Vocabulary
+from espnet_geo.backbones.transformers_base import TransformersBackbone
+from espnet_geo.errors import InputError
+from espnet_geo.files import read_json, write_text
+from espnet_geo.formats import kaldi
+from espnet_geo.formats.utterance import Utterance
+from espnet_geo.nn.cpu_kernels import OneDnnLinear, attend_head, packed_linear, suits_onednn
+from espnet_geo.nn.low_rank import set_lengths
+from espnet_geo.nn.scorers.cached_decoder import Attention, Block, CachedDecoder
+from espnet_geo.nn.targets import LayerNames
 from espnet_geo.nn.view import view
-from espnet_geo.nn.weights import State, load_strictly, read_weights, write_weights
+from espnet_geo.nn.weights import State
+from espnet_geo.text import clean_text
 
-# Only sizes are taken from config.json: other settings can name code to fetch and run.
+GENERATION = "generation_config.json"
 _SIZES = (
     "vocab_size", "num_mel_bins", "d_model", "encoder_layers", "encoder_attention_heads",
     "encoder_ffn_dim", "decoder_layers", "decoder_attention_heads", "decoder_ffn_dim",
@@ -35,17 +38,22 @@ _SIZES = (
 # Scaled log-mel values are clamped to this range below their peak, and to this floor.
 _RANGE, _FLOOR = 2.0, -1.5
 _LEAST_SAMPLES = 800
+LANGUAGE_UTTERANCES = 8  # from which a corpus's language is found
+# Without a generation_config.json, transformers takes these from config.json.
+_ALSO_IN_CONFIG = (
+    "decoder_start_token_id", "eos_token_id", "pad_token_id", "bos_token_id", "max_length",
+    "suppress_tokens", "begin_suppress_tokens", "forced_decoder_ids",
+)  # fmt: skip
+_MULTILINGUAL_VOCAB_SIZE = 51865
+
+log = logging.getLogger(__name__)
 
 
-class WhisperTokens:
-    unknown_id = -1  # any text can be spelt in bytes
+class WhisperTokens(Tokens):
+    spaces = ("\u0120",)
 
-    def __init__(self, folder: Path) -> None:
-        model_files.refuse_missing_tokenizer(folder)
-        self._tokenizer = WhisperTokenizer.from_pretrained(folder, local_files_only=True)
-
-    def ids_by_name(self) -> dict[str, int]:
-        return dict(self._tokenizer.get_vocab())
+    def __init__(self, tokenizer: Any) -> None:
+        self._tokenizer = tokenizer
 
     def encode(self, text: str) -> list[int]:
         plain = {"add_special_tokens": False, "split_special_tokens": True}
@@ -59,20 +67,36 @@ class WhisperTokens:
         return clean_text(str(self._tokenizer.decode(list(ids), **plain)))
 
 
-def _load_model(folder: Path) -> Any:
-    refuse_other_than_whisper(config := folder / model_files.WHISPER_CONFIG)
-    sizes = {name: value for name, value in read_json(config).items() if name in _SIZES}
-    with torch.device("meta"):
-        model: Any = WhisperModel(WhisperConfig(**sizes, attn_implementation="sdpa"))  # type: ignore[call-arg]
-    state: dict[str, Tensor] = {}
-    for path in (files := model_files.whisper_weights(folder)):
-        state |= {key.removeprefix("model."): t for key, t in read_weights(path)[0].items()}
-    if (output := state.get("proj_out.weight")) is not None and torch.equal(
-        output, state.get("decoder.embed_tokens.weight", output)
-    ):
-        del state["proj_out.weight"]
-    load_strictly(model.to_empty(device="cpu"), state, files[0], config)
-    return model.eval().requires_grad_(False)
+def _read_generation(folder: Path, token_ids: dict[str, int]) -> dict[str, Any]:
+    """The content of a whole generation_config.json. `token_ids` is the tokenizer's vocabulary."""
+    config = read_json(folder / transformers_base.CONFIG)
+    if (folder / GENERATION).is_file():
+        stored = read_json(folder / GENERATION)
+    else:
+        stored = {name: config[name] for name in _ALSO_IN_CONFIG if name in config}
+    is_multilingual = stored.get(
+        "is_multilingual", config["vocab_size"] >= _MULTILINGUAL_VOCAB_SIZE
+    )
+    generation = _special_tokens(token_ids, is_multilingual) | stored
+    forced = generation.get("forced_decoder_ids") or config.get("forced_decoder_ids") or []
+    # As in transformers, this older setting counts only where the newer two are absent.
+    if not (generation.get("language") or generation.get("task")):
+        languages = {token_id: name for name, token_id in generation.get("lang_to_id", {}).items()}
+        if language := languages.get(dict(forced).get(1)):
+            generation["language"] = language
+    return generation
+
+
+def _special_tokens(token_ids: dict[str, int], is_multilingual: bool) -> dict[str, Any]:
+    """What older checkpoints leave to the tokenizer."""
+    from transformers.models.whisper.tokenization_whisper import LANGUAGES
+
+    special: dict[str, Any] = {"no_timestamps_token_id": token_ids["<|notimestamps|>"]}
+    if is_multilingual:
+        names = (f"<|{code}|>" for code in LANGUAGES)
+        special["lang_to_id"] = {name: token_ids[name] for name in names if name in token_ids}
+        special["task_to_id"] = {t: token_ids[f"<|{t}|>"] for t in ("transcribe", "translate")}
+    return special
 
 
 class _EncoderAttention(nn.Module):
@@ -87,10 +111,10 @@ class _EncoderAttention(nn.Module):
         return self.out_proj(q.flatten(2)), None
 
 
-def _quick(own_view: Any) -> Any:
+def _with_fast_layers(own_view: Any) -> Any:
     for module in own_view.modules():
         if type(module) is nn.Linear:
-            module.__class__ = QuickLinear
+            module.__class__ = OneDnnLinear
         elif type(module).__name__ == "WhisperEncoderLayer" and suits_onednn(
             module.final_layer_norm.weight
         ):
@@ -112,59 +136,94 @@ def _block(layer: Any) -> Block:
     )
 
 
-class WhisperBackbone(Backbone):
+class WhisperBackbone(TransformersBackbone):
+    title, model_type, key_prefix = "Whisper", "whisper", "model."
+    saved_files = (transformers_base.CONFIG, GENERATION, transformers_base.WEIGHTS)
+    tokenizer_forms = (("tokenizer.json",), ("vocab.json", "merges.txt"))
+    choice_names = ("language",)  # without one, here or in the folder, each utterance's is detected
+    fit_tables = kaldi.SPEECH_TABLES
+    layer_names = LayerNames(
+        adaptable=r"(encoder|decoder)\..*",
+        front_end=r"encoder\.conv[12]",
+        attention_output=r"encoder\..*\.self_attn\.out_proj",
+        attention_query_value=r"encoder\..*\.self_attn\.[qv]_proj",
+    )
+    default_config = "whisper"
+    # Masking helped with minutes of speech and hurt with an hour.
+    training_defaults = (
+        TrainingDefaults(0.25, passes=3, rank=16, lr=5e-4, batch_seconds=5),
+        TrainingDefaults(2, passes=2, rank=32, lr=7e-4, batch_seconds=5, masked=False),
+        TrainingDefaults(10, passes=2, rank=32, lr=7e-4, batch_seconds=60, masked=False),
+        TrainingDefaults(50, passes=2, rank=64, lr=5e-4, batch_seconds=240, masked=False),
+        TrainingDefaults(math.inf, passes=2, rank=128, lr=5e-4, batch_seconds=480, masked=False),
+    )
+    # Each utterance is padded to 30 s, so few fit in memory, and a CPU gains nothing from two.
+    training_batch: ClassVar = {"cpu": 1, "cuda": 2}
     has_ctc, has_decoder = False, True
     batch_bytes = 1_000_000_000
 
-    def __init__(self, folder: Path, language: str | None = None) -> None:
-        """Without a language, here or in the folder, it is detected for each utterance."""
-        self._folder, self.origin = folder, model_name(folder)
-        try:
-            self.model = _load_model(folder)
-            self.tokens = tokens = WhisperTokens(folder)
-            self._extractor = WhisperFeatureExtractor.from_pretrained(folder, local_files_only=True)
-            self._generation = generation = read_generation(folder, tokens.ids_by_name())
-            start, eos = generation["no_timestamps_token_id"], generation["eos_token_id"]
-        except InputError:
-            raise
-        except Exception as error:  # transformers reports bad files with many types
-            raise InputError(f"{folder}: is no whole Whisper model: {first_line(error)}") from error
-        self.model.decoder.embed_tokens.is_also_output = True
+    def _build(self, choices: Choices) -> None:
+        import transformers as hf
+
+        state, sizes = self._read_state(), self._settings(_SIZES)
+        output = state.get("proj_out.weight")
+        if output is not None and output.equal(state.get("decoder.embed_tokens.weight", output)):
+            del state["proj_out.weight"]
+        with torch.device("meta"):
+            model = hf.WhisperModel(
+                hf.WhisperConfig.from_dict(sizes | {"attn_implementation": "sdpa"})
+            )
+        self._set_model(model, state)
+        tokenizer = hf.WhisperTokenizer.from_pretrained(self._folder, local_files_only=True)
+        self.tokens = WhisperTokens(tokenizer)
+        extractor = hf.WhisperFeatureExtractor.from_pretrained(self._folder, local_files_only=True)
+        self._extractor = extractor
+        self._generation = generation = _read_generation(self._folder, tokenizer.get_vocab())
+        start, eos = generation["no_timestamps_token_id"], generation["eos_token_id"]
         self._languages: dict[str, int] = generation.get("lang_to_id") or {}
-        self._choose(language or generation.get("language"))
+        if language := choices.get("language") or generation.get("language"):
+            self._choose(language)
         config = self.model.config
         prompt = 4 if self._languages else 2
         steps = config.max_target_positions - prompt
         self.vocabulary = Vocabulary(config.vocab_size, start, eos, most_steps=steps)
         self.width, self.blocks = config.d_model, config.encoder_layers
         self.stride, self._memories = 2, config.decoder_layers
-        self.sample_rate, self.max_seconds = (
-            self._extractor.sampling_rate,
-            self._extractor.chunk_length,
-        )
-        self.features_per_second = self._extractor.sampling_rate / self._extractor.hop_length
-        self.padded_features = self._extractor.nb_max_frames
+        self.sample_rate, self.max_seconds = extractor.sampling_rate, extractor.chunk_length
+        self.features_per_second = extractor.sampling_rate / extractor.hop_length
+        self.padded_features = extractor.nb_max_frames
         self.default_targets = ["encoder.*.fc?", "encoder_attn"]
         self.default_search = {"beam_size": 1}
 
-    def _choose(self, language: str | None) -> None:
-        if language:
-            code = TO_LANGUAGE_CODE.get(language.lower(), language.lower().strip("<|>"))
-            known = [token.strip("<|>") for token in self._languages] or ["en"]
-            if code not in known:
-                raise InputError(
-                    f"{self.origin}: has no language {language}; use {', '.join(known)}"
-                )
-            if self._languages:
-                self._generation |= {"language": code, "task": "transcribe"}
-                self.choice = code
+    def _choose(self, language: str) -> None:
+        from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
 
-    @property
-    def detects_language(self) -> bool:
-        return bool(self._languages) and not self.choice
+        code = TO_LANGUAGE_CODE.get(language.lower(), language.lower().strip("<|>"))
+        known = [token.strip("<|>") for token in self._languages] or ["en"]
+        if code not in known:
+            raise InputError(f"{self.origin}: has no language {language}; use {', '.join(known)}")
+        if self._languages:
+            self._generation |= {"language": code, "task": "transcribe"}
+            self.choice = code
+
+    def fit_to(self, train: Sequence[Utterance]) -> Choices:
+        """One language for the whole corpus, where it would guess for each utterance."""
+        if self.choice or not self._languages:
+            return {}
+        sample = train[:: math.ceil(len(train) / LANGUAGE_UTTERANCES)]
+        probs = defaultdict[str, float](float)
+        for _, speech in self.inputs(sample):
+            if (features := self.features(speech)) is not None:
+                for code, prob in self._language_probs(features).items():
+                    probs[code] += prob / len(sample)
+        if not probs:
+            raise InputError("the turns are too short to tell their language; give --language")
+        best = max(probs, key=probs.__getitem__)
+        log.info(f"  Language: {best} ({probs[best]:.0%}). If that is wrong, give --language.")
+        return {"language": best}
 
     @torch.inference_mode()
-    def language_probs(self, features: Tensor) -> dict[str, float]:
+    def _language_probs(self, features: Tensor) -> dict[str, float]:
         [encoded] = self.encode(self.model, [features])
         logits = self._logits(self.model, encoded[None], self._start(1))[0, 0]
         probs = logits[list(self._languages.values())].softmax(dim=0).tolist()
@@ -177,26 +236,24 @@ class WhisperBackbone(Backbone):
             ]
 
     def save(self, folder: Path, state: State | None = None, portable: bool = False) -> None:
-        for path in filter(
-            Path.is_file, map(self._folder.joinpath, model_files.WHISPER_SIDE_FILES)
-        ):
-            copy_file(path, folder / path.name)
-        write_text(folder / model_files.WHISPER_GENERATION, json.dumps(self._generation, indent=1))
-        tensors = {f"model.{key}": t for key, t in (state or self.model.state_dict()).items()}
-        write_weights(folder / model_files.SAFE_WEIGHTS, tensors)
+        super().save(folder, state)
+        write_text(folder / GENERATION, json.dumps(self._generation, indent=1))
+
+    def _packed_layers(self) -> dict[str, nn.Module]:
+        return super()._packed_layers() | {"decoder.embed_tokens": self.model.decoder.embed_tokens}
 
     def trainable_parameters(self) -> Iterable[nn.Parameter]:
         sinusoids = self.model.encoder.embed_positions.weight
         return [parameter for parameter in self.model.parameters() if parameter is not sinusoids]
 
     def _features(self, speech: Tensor) -> Tensor | None:
-        """Only the frames that hear the audio. The rest of the 30 s follows from them."""
+        """Only the frames that cover the audio. The rest of the 30 s follows from them."""
         if len(speech) < _LEAST_SAMPLES:
             return None
         extractor = self._extractor
         mel = extractor(speech.cpu().numpy(), sampling_rate=self.sample_rate, return_tensors="pt")
-        heard = -(-(len(speech) + extractor.n_fft // 2) // extractor.hop_length)
-        features: Tensor = mel.input_features[0, :, :heard].t().contiguous().to(self.device)
+        unpadded = -(-(len(speech) + extractor.n_fft // 2) // extractor.hop_length)
+        features: Tensor = mel.input_features[0, :, :unpadded].t().contiguous().to(self.device)
         return features
 
     def subsample(self, features: Tensor, model: Any = None) -> Tensor:
@@ -211,12 +268,12 @@ class WhisperBackbone(Backbone):
             functional.pad(mel.t(), (0, self.padded_features - len(mel)), value=silence)
             for mel, silence in zip(frames, silences, strict=True)
         ]
-        encoder = _quick(view(model.encoder, {"layers": model.encoder.layers[:block]}))
-        tell_lengths(encoder, torch.tensor([len(mel) // 2 for mel in frames], device=self.device))
+        encoder = _with_fast_layers(view(model.encoder, {"layers": model.encoder.layers[:block]}))
+        set_lengths(encoder, torch.tensor([len(mel) // 2 for mel in frames], device=self.device))
         return list(encoder(torch.stack(whole).to(encoder.conv1.weight.dtype)).last_hidden_state)
 
-    def listen(self, frames: Sequence[Tensor], block: int | None = None) -> list[Tensor]:
-        encoded = super().listen(frames, block)
+    def encode_unadapted(self, frames: Sequence[Tensor], block: int | None = None) -> list[Tensor]:
+        encoded = super().encode_unadapted(frames, block)
         return [row[: len(mel) // 2].clone() for row, mel in zip(encoded, frames, strict=True)]
 
     def _prompts(self, after_start: Any, count: int) -> Tensor:
@@ -235,12 +292,11 @@ class WhisperBackbone(Backbone):
         return torch.stack([language, task], dim=1)
 
     def _start(self, count: int) -> Tensor:
-        return torch.full(
-            (count, 1), self._generation["decoder_start_token_id"], device=self.device
-        )
+        start = self._generation["decoder_start_token_id"]
+        return torch.full((count, 1), start, device=self.device)
 
     def decoder(self, model: Any, encoded: Tensor, lengths: Tensor) -> CachedDecoder:
-        decoder, first_text = _quick(view(model.decoder)), 3 if self._languages else 1
+        decoder, first_text = _with_fast_layers(view(model.decoder)), 3 if self._languages else 1
         banned = self._generation.get("suppress_tokens") or []
         at_first = self._generation.get("begin_suppress_tokens") or []
         never, not_first = (lengths.new_tensor(ids) for ids in (banned, banned + at_first))
@@ -250,12 +306,11 @@ class WhisperBackbone(Backbone):
             return x
 
         def logits(x: Tensor) -> Tensor:
-            return product_with(decoder.embed_tokens, decoder.layer_norm(x))
+            return packed_linear(decoder.embed_tokens, decoder.layer_norm(x))
 
         def output(x: Tensor, position: int) -> Tensor:
-            return logits(x).index_fill_(
-                2, not_first if position == first_text else never, -torch.inf
-            )
+            ids = not_first if position == first_text else never
+            return logits(x).index_fill_(2, ids, -torch.inf)
 
         blocks = [*map(_block, decoder.layers)]
         cached = CachedDecoder(decoder, blocks, embed, output, [encoded], lengths)
@@ -273,13 +328,12 @@ class WhisperBackbone(Backbone):
         self, model: Any, features: Tensor, lengths: Tensor, text: Tensor, text_lengths: Tensor
     ) -> Loss:
         count, (_, sos, eos, _, steps) = len(text), self.vocabulary
-        heard = [mel[:length] for mel, length in zip(features, lengths, strict=True)]
-        logits = partial(self._logits, model, torch.stack(self.encode(model, heard)))
+        unpadded = [mel[:length] for mel, length in zip(features, lengths, strict=True)]
+        logits = partial(self._logits, model, torch.stack(self.encode(model, unpadded)))
         with torch.no_grad():
             prompts = self._prompts(lambda: logits(self._start(count))[:, 0], count)
-        wanted = functional.pad(text, (0, 1), value=-1).scatter(1, text_lengths[:, None], eos)[
-            :, :steps
-        ]
+        ended = functional.pad(text, (0, 1), value=-1).scatter(1, text_lengths[:, None], eos)
+        wanted = ended[:, :steps]
         given = functional.pad(wanted[:, :-1].clamp(min=0), (1, 0), value=sos)
         scores = logits(torch.cat([self._start(count), prompts, given], dim=1), 1 + prompts.size(1))
         total = functional.cross_entropy(

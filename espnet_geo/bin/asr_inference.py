@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from espnet_geo.backbones.model_files import CONFIG, espnet_files
-from espnet_geo.backbones.sources import model_folder
-from espnet_geo.bin.console import add_decoding_flags, console, given_search_options
-from espnet_geo.data import kaldi
-from espnet_geo.data.speech import check_audio
+from espnet_geo.backbones.espnet.files import CONFIG, espnet_files, read_config
+from espnet_geo.bin import flags
+from espnet_geo.bin.console import console
+from espnet_geo.corpus.speech import check_audio
+from espnet_geo.decoding.options import SearchOptions
 from espnet_geo.errors import InputError, Problems
 from espnet_geo.files import read_mapping
+from espnet_geo.formats import kaldi
 
 if TYPE_CHECKING:
     from espnet_geo.bundle import Bundle
@@ -36,7 +37,7 @@ def get_parser() -> argparse.ArgumentParser:
     levels = ("CRITICAL", "ERROR", "WARNING", "INFO", "DEBUG", "NOTSET")
     parser.add_argument("--log_level", type=str.upper, choices=levels, default="INFO")
     parser.add_argument("--ctc_window_margin", type=int, choices=[0], help="CTC scores are exact")
-    add_decoding_flags(parser)
+    flags.add_decoding_flags(parser)
     # ESPnet draws no random number when decoding, and the weights apply to language models.
     for name in ("seed", "num_workers", "lm_weight", "ngram_weight"):
         parser.add_argument(f"--{name}", type=float, help="changes no result, here or in ESPnet")
@@ -47,21 +48,21 @@ def _parse(cmd: Sequence[str]) -> argparse.Namespace:
     args, others = get_parser().parse_known_args(cmd)
     if args.config:
         settings = read_mapping(args.config).items()
-        flags = [f"--{name}={value}" for name, value in settings if value is not None]
-        args, others = get_parser().parse_known_args([*flags, *cmd])
+        stored = [f"--{name}={value}" for name, value in settings if value is not None]
+        args, others = get_parser().parse_known_args([*stored, *cmd])
     if others:
         _refuse_unless_default(others)
     return args
 
 
-def _refuse_unless_default(flags: list[str]) -> None:
+def _refuse_unless_default(others: list[str]) -> None:
     """A stock flag that we lack is harmless only at its default, which asks for nothing."""
     from espnet2.bin.asr_inference import get_parser as stock_parser
 
     required = ["--output_dir", ".", "--data_path_and_name_and_type", "a,b,c"]
     parser = stock_parser()
     parser.allow_abbrev = False
-    given, refused = parser.parse_known_args(required + flags)
+    given, refused = parser.parse_known_args(required + others)
     defaults = vars(parser.parse_args(required))
     refused += [
         f"--{name} {value}" for name, value in vars(given).items() if value != defaults[name]
@@ -89,8 +90,9 @@ def _inputs(triples: list[str]) -> tuple[Path, str, Path]:
 
 
 def _load(args: argparse.Namespace) -> "Bundle":
-    from espnet_geo.backbones.loading import load_espnet
+    from espnet_geo.backbones.loading import untrained
     from espnet_geo.bundle import Bundle
+    from espnet_geo.hub import model_folder
 
     if bool(args.model) == bool(args.asr_model_file):
         raise InputError("give either --model or --asr_model_file")
@@ -104,7 +106,10 @@ def _load(args: argparse.Namespace) -> "Bundle":
         config, weights = espnet_files(model_folder(args.model))
     else:
         return Bundle.load(model_folder(args.model))
-    backbone = load_espnet(Path(args.asr_train_config or config), weights, overrides)
+    config = Path(args.asr_train_config or config)
+    backbone = untrained(read_config(config, overrides), config.parent).with_weights(
+        weights, config
+    )
     return Bundle.load(weights.parent, backbone)
 
 
@@ -135,7 +140,7 @@ def _decode(args: argparse.Namespace) -> None:
     from espnet_geo.nn.device import device_for
 
     bundle = _load(args).to(device_for(args.ngpu), args.dtype)
-    recognizer = Recognizer(bundle, **given_search_options(args))
+    recognizer = Recognizer(bundle, **flags.given(args, SearchOptions))
     speech = _speech(table, kind, ids, bundle)
     decode_to_folder(
         recognizer, speech, ids, None if args.two_pass else utt2coords, args.output_dir

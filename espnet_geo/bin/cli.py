@@ -8,56 +8,50 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from espnet_geo.bin.console import (
-    absolute_path,
-    add_decoding_flags,
-    add_search_flags,
-    add_switch,
-    at_least,
-    console,
-    given_search_options,
-)
-from espnet_geo.bin.corpus_flags import add_corpus_flags, given_corpus_options
-from espnet_geo.bin.transcribe_flags import add_transcribe_flags, given_transcribe_options
-from espnet_geo.data.text import NORMALISERS
+from espnet_geo.bin import flags
+from espnet_geo.bin.console import console
+from espnet_geo.corpus.options import CorpusOptions
+from espnet_geo.decoding.options import SearchOptions
 from espnet_geo.errors import InputError, Problems
+from espnet_geo.nn.heads import HEADS
+from espnet_geo.text import NORMALISERS
+from espnet_geo.transcription.options import TranscribeOptions
 
 if TYPE_CHECKING:
     from espnet_geo.decoding.recognizer import Recognizer
 
 MAX_DEFAULT_JOBS = 4
-_HEADS = ("crh", "early", "distribution")
 _MODELS = "a model's folder, packed archive or Hugging Face name"
 
 
 def _run(args: argparse.Namespace) -> None:
-    from espnet_geo.backbones.sources import model_folder
-    from espnet_geo.data.sources import CorpusFiles
-    from espnet_geo.recipe.defaults import backbone_and_config, default_backbone
+    from espnet_geo.corpus.sources import CorpusFiles
+    from espnet_geo.recipe.defaults import backbone_and_config, default_backbone, find_pretrained
     from espnet_geo.recipe.experiment import Experiment
     from espnet_geo.recipe.runner import list_stages, run_stages
-    from espnet_geo.recipe.slurm import Slurm
+    from espnet_geo.workflow.job import Resources
+    from espnet_geo.workflow.slurm import Slurm
 
-    default = None
+    reading, default = CorpusOptions(**flags.given(args, CorpusOptions)), None
     if args.corpus and not (args.backbone or args.standard_corpus):
         if not args.config and args.stage == 1:
-            CorpusFiles.find(args.corpus, given_corpus_options(args))  # a slip costs no download
+            CorpusFiles.find(args.corpus, reading)  # a slip costs no download
         default = default_backbone(args.ngpu, bool(args.slurm))
     seeds = {"seed": args.seed, "data_seed": args.data_seed}
     backbone, config = backbone_and_config(
         args.backbone, args.config, default, not args.dry_run, seeds
     )
     corpora = ("corpus", "standard_corpus", "second_corpus", "mixed_corpus")
-    as_given = (*corpora, "boundary", "language", "decoder", "ngpu", "num_nodes", "nj")
+    slurm = Slurm.parse(args.slurm) if args.slurm else None
     experiment = Experiment(
         args.work_dir,
         args.name,
         config,
-        given_corpus_options(args),
+        reading,
+        Resources(args.ngpu, args.num_nodes, args.nj, slurm),
         backbone=backbone,
-        slurm=Slurm.parse(args.slurm) if args.slurm else None,
-        baselines=[*map(model_folder, args.baseline)],
-        **{name: getattr(args, name) for name in as_given},
+        baselines=[*map(find_pretrained, args.baseline)],
+        **{name: getattr(args, name) for name in (*corpora, "boundary", "language", "decoder")},
     )
     if args.dry_run:
         list_stages(experiment, args.stage, args.stop_stage)
@@ -66,11 +60,11 @@ def _run(args: argparse.Namespace) -> None:
 
 
 def _prepare(args: argparse.Namespace) -> None:
-    from espnet_geo.data.join import check_length
-    from espnet_geo.recipe.prepare import prepare
+    from espnet_geo.corpus.join import check_length
+    from espnet_geo.corpus.prepare import prepare
 
     check_length(args.join_seconds)
-    options = given_corpus_options(args)
+    options = CorpusOptions(**flags.given(args, CorpusOptions))
     print(prepare(args.source, args.output_dir, options, args.join_seconds, args.nj))
 
 
@@ -79,13 +73,13 @@ def _load(args: argparse.Namespace) -> "Recognizer":
     from espnet_geo.nn.device import device_for
 
     choices = (args.dtype, args.head, args.language, args.decoder)
-    return load(args.model, device_for(args.ngpu), *choices, **given_search_options(args))
+    return load(args.model, device_for(args.ngpu), *choices, **flags.given(args, SearchOptions))
 
 
 def _transcribe(args: argparse.Namespace) -> None:
-    options = given_transcribe_options(args)
+    options = TranscribeOptions(**flags.given(args, TranscribeOptions))
 
-    from espnet_geo.interviews.batch import transcribe_batch
+    from espnet_geo.transcription.batch import transcribe_batch
 
     batch = transcribe_batch(args.audio, partial(_load, args), args.output_dir, options)
     print(f"Transcribed {len(batch.interviews)}; the overview is {batch.page}")
@@ -94,8 +88,8 @@ def _transcribe(args: argparse.Namespace) -> None:
 
 
 def _decode(args: argparse.Namespace) -> None:
-    from espnet_geo.data.kaldi import read_speech
-    from espnet_geo.data.speech import check_audio
+    from espnet_geo.corpus.speech import check_audio
+    from espnet_geo.formats.kaldi import read_speech
 
     if (args.pool or args.head) and args.two_pass is False:
         raise InputError("--pool and --head predict places; leave out `--two_pass false`")
@@ -133,9 +127,9 @@ def _score(args: argparse.Namespace) -> None:
 
 
 def _export(args: argparse.Namespace) -> None:
-    from espnet_geo.backbones.sources import model_folder
     from espnet_geo.bundle import Bundle
     from espnet_geo.geo.places import parse_place
+    from espnet_geo.hub import model_folder
 
     if any((args.output_dir / name).exists() for name in ("config.yaml", "config.json")):
         raise InputError(f"{args.output_dir}: already holds a model; give a new --output_dir")
@@ -145,7 +139,7 @@ def _export(args: argparse.Namespace) -> None:
 
 
 def _compare(args: argparse.Namespace) -> None:
-    from espnet_geo.reports.compare import compare
+    from espnet_geo.scoring.compare import compare
 
     print(compare(args.folders, args.output_dir), end="")
 
@@ -186,7 +180,9 @@ def get_parser() -> argparse.ArgumentParser:
     run.add_argument(
         "--config", help="a YAML file, or the name of one in conf/ (default: the backbone's)"
     )
-    run.add_argument("--corpus", type=absolute_path, help="as for `prepare` (default: the demo)")
+    run.add_argument(
+        "--corpus", type=flags.absolute_path, help="as for `prepare` (default: the demo)"
+    )
     run.add_argument(
         "--backbone",
         metavar="MODEL",
@@ -201,16 +197,20 @@ def get_parser() -> argparse.ArgumentParser:
     )
     _add_model_choices(run)
     run.add_argument(
-        "--standard_corpus", type=absolute_path, help="speech to train the backbone on"
+        "--standard_corpus", type=flags.absolute_path, help="speech to train the backbone on"
     )
-    run.add_argument("--second_corpus", type=absolute_path, help="another variety, to compose with")
-    run.add_argument("--mixed_corpus", type=absolute_path, help="speech that switches variety")
+    run.add_argument(
+        "--second_corpus", type=flags.absolute_path, help="another variety, to compose with"
+    )
+    run.add_argument(
+        "--mixed_corpus", type=flags.absolute_path, help="speech that switches variety"
+    )
     run.add_argument("--seed", type=int, help="seeds the training (default: 0)")
     run.add_argument(
         "--data_seed", type=int, help="seeds the split and the demo corpus (default: 0)"
     )
     run.add_argument(
-        "--boundary", type=absolute_path, help="GeoJSON to keep moved places in, and to draw"
+        "--boundary", type=flags.absolute_path, help="GeoJSON to keep moved places in, and to draw"
     )
     run.add_argument(
         "--hyp",
@@ -220,9 +220,15 @@ def get_parser() -> argparse.ArgumentParser:
         metavar="NAME=FILE",
         help="another system's hypotheses, to add to the tables",
     )
-    run.add_argument("--work_dir", type=absolute_path, default=".", help="holds data/ and exp/")
-    run.add_argument("--ngpu", type=at_least(0), default=0, help="GPUs of each node (default: 0)")
-    run.add_argument("--num_nodes", type=at_least(1), default=1, help="to train on (default: 1)")
+    run.add_argument(
+        "--work_dir", type=flags.absolute_path, default=".", help="holds data/ and exp/"
+    )
+    run.add_argument(
+        "--ngpu", type=flags.at_least(0), default=0, help="GPUs of each node (default: 0)"
+    )
+    run.add_argument(
+        "--num_nodes", type=flags.at_least(1), default=1, help="to train on (default: 1)"
+    )
     run.add_argument(
         "--slurm",
         nargs="+",
@@ -230,23 +236,27 @@ def get_parser() -> argparse.ArgumentParser:
         metavar="KEY=VALUE",
         help="submit jobs, with these options of sbatch",
     )
-    add_switch(run, "--dry_run", "list what would run, and why")
+    flags.add_switch(run, "--dry_run", "list what would run, and why")
     jobs = min(MAX_DEFAULT_JOBS, os.cpu_count() or 1)
-    run.add_argument("--nj", type=at_least(1), default=jobs, help="jobs for audio and decoding")
-    add_corpus_flags(run)
+    run.add_argument(
+        "--nj", type=flags.at_least(1), default=jobs, help="jobs for audio and decoding"
+    )
+    flags.add_corpus_flags(run)
 
     prepare = command("prepare", _prepare, "turn a corpus into one checked Kaldi directory")
     prepare.add_argument(
         "source",
-        type=absolute_path,
+        type=flags.absolute_path,
         help="FoLiA, ELAN or Praat files, a manifest, or a Kaldi directory",
     )
-    prepare.add_argument("--output_dir", type=absolute_path, required=True)
+    prepare.add_argument("--output_dir", type=flags.absolute_path, required=True)
     prepare.add_argument(
         "--join_seconds", type=float, default=0, metavar="S", help="join turns to about this length"
     )
-    prepare.add_argument("--nj", type=at_least(1), default=jobs, help="jobs for files and audio")
-    add_corpus_flags(prepare)
+    prepare.add_argument(
+        "--nj", type=flags.at_least(1), default=jobs, help="jobs for files and audio"
+    )
+    flags.add_corpus_flags(prepare)
 
     decode = command("decode", _decode, "transcribe a Kaldi directory into 1best_recog/text")
     decode.add_argument("--model", required=True, help=f"a bundle, or {_MODELS}")
@@ -255,18 +265,18 @@ def get_parser() -> argparse.ArgumentParser:
     decode.add_argument(
         "--pool", choices=("speaker", "recording"), help="predict one place for each"
     )
-    decode.add_argument("--head", choices=_HEADS, help="what predicts (default: crh)")
+    decode.add_argument("--head", choices=HEADS, help="what predicts (default: crh)")
     _add_model_choices(decode)
-    add_decoding_flags(decode)
+    flags.add_decoding_flags(decode)
 
     whole = command("transcribe", _transcribe, "turn whole recordings into ELAN and Praat files")
     whole.add_argument("audio", type=Path, nargs="+", metavar="AUDIO", help="files or folders")
     whole.add_argument("--model", required=True, help=f"a bundle, or {_MODELS}")
     whole.add_argument("--output_dir", type=Path, required=True)
-    add_transcribe_flags(whole)
-    whole.add_argument("--head", choices=_HEADS, help="what predicts (default: distribution)")
+    flags.add_transcribe_flags(whole)
+    whole.add_argument("--head", choices=HEADS, help="what predicts (default: distribution)")
     _add_model_choices(whole)
-    add_search_flags(whole)
+    flags.add_search_flags(whole)
 
     score = command("score", _score, "print the word error rate of a hypothesis file")
     score.add_argument("--ref", type=Path, required=True)
@@ -277,7 +287,7 @@ def get_parser() -> argparse.ArgumentParser:
     score.add_argument("--json", action="store_true", help="print words, errors and wer as JSON")
 
     compare = command("compare", _compare, "set runs on one test set side by side")
-    compare.add_argument("folders", type=absolute_path, nargs="+", metavar="exp/NAME")
+    compare.add_argument("folders", type=flags.absolute_path, nargs="+", metavar="exp/NAME")
     compare.add_argument("--output_dir", type=Path, help="also write the tables here, with CSV")
 
     export = command("export", _export, "write a bundle as a plain ESPnet or Whisper model")

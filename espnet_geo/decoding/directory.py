@@ -9,14 +9,14 @@ from pathlib import Path
 import numpy as np
 
 from espnet_geo.bundle import Bundle
-from espnet_geo.data import kaldi
-from espnet_geo.data.text import clean_text
-from espnet_geo.data.utterance import Utterance
 from espnet_geo.decoding.locator import Location
 from espnet_geo.decoding.recognizer import Recognizer, Transcript
 from espnet_geo.errors import InputError, Problems
 from espnet_geo.files import write_json
+from espnet_geo.formats import kaldi
+from espnet_geo.formats.utterance import Utterance
 from espnet_geo.progress import progress
+from espnet_geo.text import clean_text
 from espnet_geo.versions import versions
 
 # Speech is read, sorted by length and decoded in windows of about ten minutes.

@@ -13,7 +13,7 @@ from espnet_geo.backbones.base import Backbone, padded
 from espnet_geo.bundle import Bundle
 from espnet_geo.errors import InputError
 from espnet_geo.geo.places import Place
-from espnet_geo.nn.heads.base import Evidence, merge
+from espnet_geo.nn.heads.base import PooledStats, merge
 
 # The heads are trained on at most this much, and the paper gains little past half of it.
 POOL_SECONDS = 60.0
@@ -35,20 +35,21 @@ def usable_features(backbone: Backbone, speech: np.ndarray) -> Tensor | str:
 
 
 class Locator:
-    def __init__(self, bundle: Bundle, head: str) -> None:
-        if head not in bundle.heads:
-            mend = f"use {' or '.join(bundle.heads)}" if bundle.heads else "give the place"
-            raise InputError(f"{bundle.backbone.origin}: has no coordinate head {head}; {mend}")
-        assert bundle.bounds
-        self._backbone, self._head, self._bounds = (
-            bundle.backbone,
-            bundle.heads[head],
-            bundle.bounds,
+    def __init__(self, bundle: Bundle, head: str | None, for_recordings: bool = False) -> None:
+        """Without `head`: the paper's, or for whole recordings the one that gives a radius."""
+        head = head or (
+            "distribution" if for_recordings and "distribution" in bundle.heads else "crh"
         )
+        if head not in bundle.heads:
+            fix = f"use {' or '.join(bundle.heads)}" if bundle.heads else "give the place"
+            raise InputError(f"{bundle.backbone.origin}: has no coordinate head {head}; {fix}")
+        assert bundle.bounds
+        self._backbone, self._bounds = bundle.backbone, bundle.bounds
+        self._head = bundle.heads[head]
 
     def each(self, frames: Sequence[Tensor]) -> list[Location]:
         """From subsampled utterances, given longest first."""
-        return self._locations(self._evidence(frames))
+        return self._locations(self._pool(frames))
 
     @torch.inference_mode()
     def pooled[G: Hashable](
@@ -65,20 +66,21 @@ class Locator:
                     heard[group] += len(features) / backbone.features_per_second
                     yield group, features
 
-        gathered = defaultdict[G, list[Evidence]](list)
+        gathered = defaultdict[G, list[PooledStats]](list)
         for batch in batched(needed(), UTTERANCES_AT_ONCE):
             groups, features = zip(*sorted(batch, key=lambda item: -len(item[1])), strict=True)
-            evidence = self._evidence(backbone.subsample_all(features))
+            stats = self._pool(backbone.subsample_all(features))
             for index, group in enumerate(groups):
-                gathered[group].append(evidence.row(index))
+                gathered[group].append(stats.row(index))
         return {group: self._locations(merge(parts))[0] for group, parts in gathered.items()}
 
-    def _evidence(self, frames: Sequence[Tensor]) -> Evidence:
-        rows, lengths = padded(self._backbone.listen(frames, self._head.settings.block))
-        return self._head.evidence(rows.float(), lengths)
+    def _pool(self, frames: Sequence[Tensor]) -> PooledStats:
+        rows, lengths = padded(self._backbone.encode_unadapted(frames, self._head.settings.block))
+        return self._head.pool(rows.float(), lengths)
 
-    def _locations(self, evidence: Evidence) -> list[Location]:
-        places = self._bounds.unscale(self._head.point(evidence).cpu().numpy())
-        if (radii := self._head.radius_km(evidence)) is None:
+    def _locations(self, stats: PooledStats) -> list[Location]:
+        places = self._bounds.unscale(self._head.point(stats).cpu().numpy())
+        if not self._head.has_radius:
             return list(map(Location, places))
+        radii = self._head.radius_km(stats)
         return [Location(p, round(km, 2)) for p, km in zip(places, radii.tolist(), strict=True)]

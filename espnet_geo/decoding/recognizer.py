@@ -12,15 +12,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from espnet_geo.audio.reading import as_samples, open_audio, read_stretch
 from espnet_geo.backbones.base import padded
 from espnet_geo.bundle import Bundle
-from espnet_geo.data.audio import as_samples, open_audio, read_stretch
-from espnet_geo.decoding.ctc_prefix import CtcPrefixScorer
 from espnet_geo.decoding.locator import Location, Locator, usable_features
 from espnet_geo.decoding.options import SearchOptions
 from espnet_geo.decoding.search import Hypothesis, beam_search, greedy_ctc
-from espnet_geo.decoding.word_times import Word, time_words
+from espnet_geo.decoding.word_times import time_words
 from espnet_geo.errors import InputError
+from espnet_geo.formats.annotation import Word
 from espnet_geo.geo.places import Place, parse_place
 from espnet_geo.nn.adapters import Gates
 from espnet_geo.nn.device import batch_memory
@@ -53,7 +53,7 @@ class Recognizer:
         known = [option.name for option in fields(SearchOptions)]
         if unknown := [name for name in search if name not in known]:
             raise InputError(f"no search option is called {unknown[0]}; use {', '.join(known)}")
-        if not (backbone.has_ctc and backbone.has_decoder):
+        if not backbone.is_hybrid:
             only, lacked = (1.0, "attention decoder") if backbone.has_ctc else (0.0, "CTC layer")
             if search.setdefault("ctc_weight", only) != only:
                 raise InputError(
@@ -66,7 +66,11 @@ class Recognizer:
     def transcribe(
         self, audio: Audio, sample_rate: int | None = None, place: LatLon | None = None
     ) -> Transcript:
-        """Transcribe a file, or samples at `sample_rate`. Without a place, predict it."""
+        """Transcribe one utterance.
+
+        `audio` is a file, or samples at `sample_rate`. `place` is a latitude and a longitude,
+        and without it the place is predicted.
+        """
         return self.transcribe_all([audio], sample_rate, None if place is None else [place])[0]
 
     def transcribe_all(
@@ -103,7 +107,7 @@ class Recognizer:
 
     @property
     def locator(self) -> Locator:
-        return Locator(self.bundle, self.head or "crh")
+        return Locator(self.bundle, self.head)
 
     @torch.inference_mode()
     def decode(
@@ -136,16 +140,16 @@ class Recognizer:
                 return read_stretch(sound, rate)
         if sample_rate is None:
             raise InputError("samples need their sample_rate")
-        return as_samples(
-            audio.numpy(force=True) if isinstance(audio, Tensor) else audio, sample_rate, rate
-        )
+        array = audio.numpy(force=True) if isinstance(audio, Tensor) else audio
+        return as_samples(array, sample_rate, rate)
 
     def _batches(self, features: dict[int, Tensor]) -> Iterator[list[int]]:
         order = sorted(features, key=lambda index: -len(features[index]))
         budget = batch_memory(self._backbone.device, self._backbone.batch_bytes)
         while order:
             needed = self._backbone.search_bytes(len(features[order[0]]), self.options.beam_size)
-            batches = math.ceil(len(order) / max(1, min(self.options.batch_size, budget // needed)))
+            largest = max(1, min(self.options.batch_size, budget // needed))
+            batches = math.ceil(len(order) / largest)
             size = math.ceil(len(order) / batches)  # or the last might hold just one
             yield order[:size]
             del order[:size]
@@ -186,23 +190,15 @@ class Recognizer:
     def _search(
         self, encoded: list[Tensor], gates: Gates, options: SearchOptions
     ) -> list[list[Hypothesis]]:
-        vocabulary = self._backbone.vocabulary
+        backbone = self._backbone
         if options.greedy:
-            return [
-                [greedy_ctc(self._backbone.ctc_logits(frames), vocabulary.eos)]
-                for frames in encoded
-            ]
+            return [[greedy_ctc(backbone.ctc_logits(x), backbone.vocabulary)] for x in encoded]
         rows, lengths = padded(encoded)
-        decoder = ctc = None
-        if options.ctc_weight < 1:
-            decoder = self._backbone.decoder(self._adapted(gates), rows, lengths)
-        if options.ctc_weight > 0:
-            ctc = CtcPrefixScorer(map(self._backbone.ctc_logits, rows), lengths, vocabulary.eos)
-        nbests = beam_search(decoder, ctc, lengths, vocabulary, options)
+        scorers = backbone.scorers(self._adapted(gates), rows, lengths, options.ctc_weight)
+        nbests = beam_search(scorers, lengths, backbone.vocabulary, options)
         # As ESPnet does, try again with a lower minimum where nothing was long enough.
         if options.minlenratio >= 0.1 and not all(nbests):
-            again = self._search(
-                encoded, gates, replace(options, minlenratio=options.minlenratio - 0.1)
-            )
+            lower = replace(options, minlenratio=options.minlenratio - 0.1)
+            again = self._search(encoded, gates, lower)
             return [nbest or retried for nbest, retried in zip(nbests, again, strict=True)]
         return nbests

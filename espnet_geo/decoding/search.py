@@ -1,7 +1,9 @@
 """Batched joint CTC/attention beam search, with the hypotheses of ESPnet's BatchBeamSearch."""
 
 import math
+from functools import reduce
 from itertools import count
+from operator import add
 from typing import NamedTuple
 
 import torch
@@ -9,10 +11,9 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from espnet_geo.backbones.base import Vocabulary
-from espnet_geo.backbones.cached_decoder import CachedDecoder
-from espnet_geo.decoding.ctc_prefix import BLANK, CtcPrefixScorer
 from espnet_geo.decoding.options import SearchOptions
-from espnet_geo.nn.products import rows_at
+from espnet_geo.nn.cpu_kernels import rows_at
+from espnet_geo.nn.scorers import Scorers
 
 # ESPnet's constants: how many of the decoder's tokens CTC rescores, and its end detection.
 PRE_BEAM_RATIO = 1.5
@@ -62,24 +63,21 @@ class Endings:
         )
 
 
-def _pre_beam(attention: Tensor, size: int, eos: int) -> tuple[Tensor, Tensor]:
-    """The decoder's best tokens with their scores, and the end token, which is always tried."""
-    scores, candidates = attention.topk(size, dim=2, sorted=False)
-    end_score = attention[..., eos, None].masked_fill((candidates == eos).any(2, True), -math.inf)
+def _pre_beam(full: Tensor, size: int, eos: int) -> tuple[Tensor, Tensor]:
+    """The full scorers' best tokens with their scores, and the end token, which is always tried."""
+    scores, candidates = full.topk(size, dim=2, sorted=False)
+    end_score = full[..., eos, None].masked_fill((candidates == eos).any(2, True), -math.inf)
     return torch.cat([scores, end_score], dim=2), pad(candidates, (0, 1), value=eos)
 
 
 def beam_search(
-    decoder: CachedDecoder | None,
-    ctc: CtcPrefixScorer | None,
-    lengths: Tensor,
-    vocabulary: Vocabulary,
-    options: SearchOptions,
+    scorers: Scorers, lengths: Tensor, vocabulary: Vocabulary, options: SearchOptions
 ) -> list[list[Hypothesis]]:
     """The best hypotheses of each utterance; none if no hypothesis met the length limits."""
     size, sos, eos, blank, most_steps = vocabulary
     results = [Endings(frames, options, most_steps) for frames in lengths.tolist()]
     running = results
+    every_scorer = [scorer for _, scorer in scorers.full + scorers.partial]
     every_token = torch.arange(size, device=lengths.device)
     pre_beam = int(PRE_BEAM_RATIO * options.beam_size)
     # (utterances, hypotheses); a slot whose hypothesis has ended scores -inf.
@@ -90,21 +88,18 @@ def beam_search(
     for step in count():
         candidates = every_token.expand(*tokens.shape, -1)
         gains = scores.new_zeros(())
-        if decoder:
-            gains = decoder.step(tokens)
+        if scorers.full:
+            gains = reduce(add, (full.step(tokens).mul_(weight) for weight, full in scorers.full))
             if pre_beam < size:
                 gains, candidates = _pre_beam(gains, pre_beam, eos)
-            gains = (1 - options.ctc_weight) * gains
-        if ctc:
-            gains = gains + options.ctc_weight * ctc.score(candidates)
+        for weight, partial in scorers.partial:
+            gains = gains + weight * partial.score(candidates)
         totals = (gains + options.penalty + scores[..., None]).flatten(1)
         scores, chosen = totals.topk(min(options.beam_size, totals.size(1)), dim=1)
         parents, tokens = chosen // candidates.size(2), candidates.flatten(1).gather(1, chosen)
         history = torch.cat([rows_at(history, parents), tokens[..., None]], 2)
 
-        at_limit = torch.tensor(
-            [step == endings.last_step for endings in running], device=scores.device
-        )
+        at_limit = lengths.new_tensor([endings.last_step for endings in running]) == step
         ended = ((tokens == eos) | at_limit[:, None]) & scores.isfinite()
         finished = (ended.nonzero()[:, 0].tolist(), history[ended].tolist(), scores[ended].tolist())
         for row, ids, score in zip(*finished, strict=True):
@@ -113,27 +108,24 @@ def beam_search(
 
         best_running = scores.amax(dim=1).tolist()
         kept = [
-            row
-            for row, endings in enumerate(running)
-            if not endings.settled(step, best_running[row])
+            row for row, best in enumerate(best_running) if not running[row].settled(step, best)
         ]
         if not kept:
             break
-        if decoder:
-            decoder.follow(parents)
-        if ctc:
-            ctc.follow(parents, chosen, tokens)
+        for scorer in every_scorer:
+            scorer.follow(parents, chosen, tokens)
         if len(kept) < len(running):
             running, rows = [running[row] for row in kept], lengths.new_tensor(kept)
             tokens, scores, history = tokens[rows], scores[rows], history[rows]
-            for scorer in (decoder, ctc):
-                if scorer:
-                    scorer.keep(rows)
+            for scorer in every_scorer:
+                scorer.keep(rows)
     return [endings.best() for endings in results]
 
 
-def greedy_ctc(logits: Tensor, eos: int) -> Hypothesis:
+def greedy_ctc(logits: Tensor, vocabulary: Vocabulary) -> Hypothesis:
     """The best path through (frames, vocabulary)."""
     scores, path = logits.log_softmax(dim=1).max(dim=1)
-    ids = [i for i in path.unique_consecutive().tolist() if i not in (BLANK, eos)]
+    ids = [
+        i for i in path.unique_consecutive().tolist() if i not in (vocabulary.blank, vocabulary.eos)
+    ]
     return Hypothesis(ids, float(scores.sum()))

@@ -3,39 +3,32 @@
 import math
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from espnet_geo.backbones.base import Backbone
-from espnet_geo.backbones.tokens import EspnetTokens
+from espnet_geo.formats.annotation import Word
 
 # CTC marks a token with a brief peak. A word reaches this far past its peaks, if there is room.
 LEAD_SECONDS, TAIL_SECONDS = 0.06, 0.1
 
 
-class Word(NamedTuple):
-    text: str
-    start: float
-    end: float
-    confidence: float  # the product of its tokens' CTC probabilities at their peaks
-
-
 def time_words(backbone: Backbone, encoded: Tensor, ids: Sequence[int]) -> tuple[Word, ...]:
-    """None if the text has more tokens than CTC can fit into the frames."""
+    """The timed words of `ids`. Empty if they are more tokens than CTC can fit into the frames."""
     from torchaudio.functional import forced_align  # slow to import
 
     if not ids or len(ids) + sum(a == b for a, b in pairwise(ids)) > len(encoded):
         return ()
     scores = backbone.ctc_logits(encoded).log_softmax(dim=1).cpu()
-    path, path_scores = (x[0].numpy() for x in forced_align(scores[None], torch.tensor([ids])))
-    changes = np.diff(path, prepend=0, append=0) != 0
-    firsts, lasts = (np.flatnonzero(edge & (path != 0)) for edge in (changes[:-1], changes[1:]))
-    peaks = np.maximum.reduceat(np.where(path != 0, path_scores, -np.inf), firsts)
+    blank = backbone.vocabulary.blank
+    aligned = forced_align(scores[None], torch.tensor([ids]), blank=blank)
+    path, path_scores = (x[0].numpy() for x in aligned)
+    changes, is_token = np.diff(path, prepend=blank, append=blank) != 0, path != blank
+    firsts, lasts = np.flatnonzero(changes[:-1] & is_token), np.flatnonzero(changes[1:] & is_token)
+    peaks = np.maximum.reduceat(np.where(is_token, path_scores, -np.inf), firsts)
 
-    assert isinstance(backbone.tokens, EspnetTokens)
     if not (words := list(backbone.tokens.words(ids))):
         return ()
     offset, step = backbone.frame_clock()

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from espnet_geo.errors import InputError
 from espnet_geo.nn.low_rank import AdaptedLinear, LowRank
 from espnet_geo.nn.rules import rule_named
-from espnet_geo.nn.targets import find_front_end, find_targets
+from espnet_geo.nn.targets import LayerNames, find_layers, find_targets
 from espnet_geo.nn.view import view
 
 Gates = list[Tensor | None]
@@ -36,12 +36,12 @@ def _by_path(parts: nn.ModuleDict) -> dict[str, Any]:
 
 
 class Adapters(nn.Module):
-    def __init__(self, model: nn.Module, settings: AdapterSettings) -> None:
+    def __init__(self, model: nn.Module, names: LayerNames, settings: AdapterSettings) -> None:
         super().__init__()
         rule, self.settings = rule_named(settings.rule), settings
-        self.needs_place, self.can_fold = rule.needs_place, not rule.mixes_frames
+        self.rule, self.needs_place = rule, rule.needs_place
         self.layers, self.front_end = nn.ModuleDict(), nn.ModuleDict()
-        for path, layer in find_targets(model, settings.targets).items():
+        for path, layer in find_targets(model, names, settings.targets).items():
             if not 1 <= settings.rank <= (most := min(layer.weight.shape)):
                 raise InputError(f"adapter rank {settings.rank} must be 1 to {most} to fit {path}")
             if rule.mixes_frames and "decoder." in path:
@@ -53,8 +53,9 @@ class Adapters(nn.Module):
                 self.layers[_name(path)] = rule(*sizes, **settings.options)
             except (TypeError, ValueError) as error:
                 raise InputError(f"the options of {settings.rule} do not fit: {error}") from error
-        for path, part in find_front_end(model).items() if settings.front_end else ():
-            self.front_end[_name(path)] = copy.deepcopy(part).requires_grad_(True)
+        if settings.front_end:
+            for path, part in find_layers(model, names.front_end).items():
+                self.front_end[_name(path)] = copy.deepcopy(part).requires_grad_(True)
         self.scale = 1.0 if settings.alpha is None else settings.alpha / settings.rank
 
     def factors(self) -> Iterator[tuple[str, LowRank]]:
@@ -87,7 +88,7 @@ class Adapters(nn.Module):
     @torch.no_grad()
     def fold[M: nn.Module](self, model: M, gates: Gates) -> M:
         """A view of the model with the update at one place added into copies of its weights."""
-        if not self.can_fold:
+        if self.rule.mixes_frames:
             raise InputError(f"{self.settings.rule} mixes frames, so it cannot be folded in")
         folded = view(model, _by_path(self.front_end))
         for (path, factors), gate in zip(self.factors(), gates, strict=True):

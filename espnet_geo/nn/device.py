@@ -1,14 +1,12 @@
 """Where a model runs, and in what precision."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import psutil
 import torch
 
 from espnet_geo.errors import InputError
-from espnet_geo.nn.products import HAS_BFLOAT16, processor_has
+from espnet_geo.nn.cpu_kernels import HAS_BFLOAT16, cpu_has
 
 PRECISIONS = ("float32", "bfloat16", "int8")
 
@@ -25,10 +23,10 @@ def dtype_for(precision: str, device: str) -> torch.dtype:
     """With int8, this is the type of all but the linear layers' products."""
     if precision not in PRECISIONS:
         raise InputError(f"dtype {precision} is not supported; use {', '.join(PRECISIONS)}")
-    on_processor = torch.device(device).type == "cpu"
-    if precision == "int8" and not (on_processor and processor_has("avx2")):
+    on_cpu = torch.device(device).type == "cpu"
+    if precision == "int8" and not (on_cpu and cpu_has("avx2")):
         raise InputError("int8 is for x86 processors with AVX2; use bfloat16")
-    if precision == "bfloat16" and on_processor and not HAS_BFLOAT16:
+    if precision == "bfloat16" and on_cpu and not HAS_BFLOAT16:
         log.warning("This processor has no bfloat16 arithmetic; int8 and float32 are faster.")
     is_narrow = precision == "bfloat16" or (precision == "int8" and HAS_BFLOAT16)
     return torch.bfloat16 if is_narrow else torch.float32
@@ -40,20 +38,9 @@ def has_bfloat16(device: torch.device) -> bool:
     return HAS_BFLOAT16
 
 
-@contextmanager
-def cores_shared_by(jobs: int) -> Iterator[None]:
-    """Threads started in the block each take their share of torch's cores."""
-    cores = torch.get_num_threads()
-    torch.set_num_threads(max(1, cores // jobs))
-    try:
-        yield
-    finally:
-        torch.set_num_threads(cores)
-
-
-def batch_memory(device: torch.device, enough_for_processor: int) -> int:
+def batch_memory(device: torch.device, enough_for_cpu: int) -> int:
     """The bytes that one batch may take."""
     if device.type == "cuda":
         unused = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         return (torch.cuda.mem_get_info(device)[0] + unused) // 4
-    return min(enough_for_processor, psutil.virtual_memory().available // 8)
+    return min(enough_for_cpu, psutil.virtual_memory().available // 8)

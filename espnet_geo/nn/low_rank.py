@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from espnet_geo.geo.bounds import Bounds
 from espnet_geo.geo.places import Place
-from espnet_geo.nn.products import add_linear, linear
+from espnet_geo.nn.cpu_kernels import add_linear, linear
 
 
 class LowRank(nn.Module):
@@ -16,6 +16,7 @@ class LowRank(nn.Module):
 
     needs_place = False
     mixes_frames = False
+    by_region = False  # a region's label tells it all that a place would
     usual_targets: tuple[str, ...] = ()  # by default the backbone's
 
     def __init__(self, in_features: int, out_features: int, rank: int) -> None:
@@ -72,7 +73,7 @@ def _adapted(bound: nn.Module) -> Iterator[AdaptedLinear]:
     return (module for module in bound.modules() if isinstance(module, AdaptedLinear))
 
 
-def tell_lengths(bound: nn.Module, lengths: Tensor) -> None:
+def set_lengths(bound: nn.Module, lengths: Tensor) -> None:
     """Let the adapters of a bound encoder know where each utterance's padding starts."""
     for layer in _adapted(bound):
         layer.lengths = lengths

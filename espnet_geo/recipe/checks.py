@@ -1,4 +1,4 @@
-"""What would otherwise show only after hours of work."""
+"""Pre-flight checks: disk space, search and training options."""
 
 import argparse
 import tempfile
@@ -9,29 +9,23 @@ from espnet2.samplers.build_batch_sampler import build_batch_sampler
 
 from espnet_geo.backbones.base import Backbone
 from espnet_geo.bundle import Bundle
-from espnet_geo.data import kaldi
-from espnet_geo.data.utterance import Utterance
 from espnet_geo.decoding.recognizer import Recognizer
 from espnet_geo.errors import InputError, first_line
 from espnet_geo.files import require_space
-from espnet_geo.nn.device import device_for
+from espnet_geo.formats import kaldi
+from espnet_geo.formats.utterance import Utterance
 from espnet_geo.nn.weights import count_parameters
 from espnet_geo.recipe.config import Candidate, Section
 from espnet_geo.recipe.experiment import Experiment
-from espnet_geo.recipe.feature_steps import first_backbone
 from espnet_geo.recipe.forecast import log_forecast
-from espnet_geo.recipe.head_steps import early_block
-from espnet_geo.recipe.stages import STAGES
-from espnet_geo.recipe.training_steps import untrained_adapters
+from espnet_geo.recipe.stages.features import first_backbone
+from espnet_geo.recipe.stages.heads import cache_folder, early_block
+from espnet_geo.recipe.training import untrained_adapters
 from espnet_geo.training import task
 from espnet_geo.training.schedule import check_schedule
 
 # Of the weights: two checkpoints with Adam's moments, two epochs, and the result.
 TRAINING_COPIES = 9
-
-
-def check_device(run: Experiment) -> None:
-    device_for(run.ngpu)
 
 
 def _check_space(
@@ -43,17 +37,14 @@ def _check_space(
     }
     sample = next(backbone.inputs(sets["train"]))[1]
     features = backbone.features(sample)
-    bins, weights = (
-        80 if features is None else features.size(1),
-        4 * count_parameters(backbone.model),
-    )
+    bins = 80 if features is None else features.size(1)
+    weights = 4 * count_parameters(backbone.model)
     cache = 2 * backbone.width * (frames["train"] + frames["dev"]) / backbone.stride
-    tunes = run.config.trainer_options(run.config.finetuning).get("max_epoch") != 0
     needs = [
         (3, run.features, 4 * bins * sum(frames.values())),
         (4, run.exp / "backbone", weights * (1 if run.backbone else TRAINING_COPIES)),
-        (5, run.exp / "finetuned", weights * (TRAINING_COPIES if tunes else 1)),
-        *((8, run.encoder_cache(head), cache) for head in ("crh", "early") if run.has_places),
+        (5, run.exp / "finetuned", weights * (TRAINING_COPIES if run.config.finetunes else 1)),
+        *((8, cache_folder(run, is_early), cache) for is_early in (False, True)),
         (11, run.exp / "model", weights),
     ]
     more = (
@@ -89,12 +80,12 @@ def check_training(run: Experiment, stages: list[int]) -> None:
     config, backbone = run.config, first_backbone(run)
     sets = {name: kaldi.read_directory(run.data / name) for name in run.training_sets}
     _check_space(run, stages, backbone, sets)
-    Recognizer(Bundle(backbone), **config.search_for(backbone.has_ctc and backbone.has_decoder))
+    Recognizer(Bundle(backbone), **config.search_for(backbone.is_hybrid))
     early_block(config, backbone)
     trainings = [("train", config.trainer_options(config.finetuning))]
     if not run.backbone:
         trainings.append(("standard_train", config.trainer_options(config.backbone_training)))
-    composed = [config.composition.adapter] * bool(config.composition.composed_per_recorded)
+    composed = [config.composition.adapter] if config.composition.composed_per_recorded else []
     for candidate in (Candidate(), *config.compare_adapters, *composed):
         trainings.append(("train", options := config.adapter_options(candidate)))
         needs_place = untrained_adapters(run, backbone, options).needs_place
@@ -104,5 +95,4 @@ def check_training(run: Experiment, stages: list[int]) -> None:
         rate = backbone.features_per_second
         _check_options(options, {u.id: max(1, round(u.seconds * rate)) for u in sets[name]})
     if run.backbone:
-        needed = [number for number in stages if run.has_places or not STAGES[number].needs_places]
-        log_forecast(run, needed, backbone, sets)
+        log_forecast(run, stages, backbone, sets)

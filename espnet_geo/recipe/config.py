@@ -8,12 +8,13 @@ from typing import Any, cast
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from espnet_geo.data.audio import MAX_SECONDS
-from espnet_geo.data.demo.corpus import DemoSize
-from espnet_geo.data.join import check_length
+from espnet_geo.audio.reading import MAX_SECONDS
+from espnet_geo.corpus.demo.synthesis import DemoSize
+from espnet_geo.corpus.join import check_length
 from espnet_geo.decoding.options import SearchOptions
 from espnet_geo.errors import InputError, first_line
 from espnet_geo.files import read_mapping
+from espnet_geo.nn.heads import HEADS
 from espnet_geo.training.schedule import HeadSchedule
 
 Section = dict[str, Any]
@@ -108,16 +109,17 @@ class Config:
         """A stage's ESPnet options on top of the shared ones."""
         return merged({"seed": self.seed}, self.training, *stage)
 
+    @property
+    def finetunes(self) -> bool:
+        return self.trainer_options(self.finetuning).get("max_epoch") != 0
+
     def adapter_options(self, candidate: Candidate) -> Section:
         options = self.trainer_options(self.adapter_training, candidate.training)
         shared = self.adapters
-        options["low_rank"] = {"rank": shared.rank, "targets": shared.targets} | {
-            name: value
-            for name in ("rule", "rank", "targets", "alpha", "front_end", "options")
-            if (value := getattr(candidate, name)) is not None
-            and value is not False
-            and value != {}
-        }
+        options["low_rank"] = {"rank": shared.rank, "targets": shared.targets}
+        for name in ("rule", "rank", "targets", "alpha", "front_end", "options"):
+            if (value := getattr(candidate, name)) != getattr(Candidate(rule=""), name):
+                options["low_rank"][name] = value
         if candidate.rule == "gloria":
             weights = {"orthogonality": shared.orthogonality, "entropy": shared.entropy}
             options.setdefault("penalty_weights", weights)
@@ -130,11 +132,7 @@ class Config:
 
     def search_for(self, is_hybrid: bool) -> Section:
         """`ctc_weight` weighs CTC against attention, so it is for models that have both."""
-        return {
-            name: value
-            for name, value in self.decoding.items()
-            if is_hybrid or name != "ctc_weight"
-        }
+        return {k: value for k, value in self.decoding.items() if is_hybrid or k != "ctc_weight"}
 
     def schedule_of(self, head: str) -> HeadSchedule:
         return replace(self.head, **self.distribution_head) if head == "distribution" else self.head
@@ -195,19 +193,17 @@ def _check(config: Config) -> None:
     for name, seed in (("seed", config.seed), ("data_seed", config.data_seed)):
         if not 0 <= seed < 2**31:
             raise InputError(f"{name} is {seed}; give 0 to {2**31 - 1}")
-    for head in map(config.schedule_of, ("crh", "distribution")):
-        sizes = (head.max_epoch, head.batch_size, head.lr, head.warmup_steps, head.min_seconds)
-        if min(sizes) <= 0 or head.weight_decay < 0 or head.min_seconds > head.max_seconds:
+    for head in map(config.schedule_of, HEADS):
+        least = min(head.max_epoch, head.batch_size, head.lr, head.warmup_steps, head.min_seconds)
+        if least <= 0 or head.weight_decay < 0 or head.min_seconds > head.max_seconds:
             raise InputError("a head's settings must be positive, with min_seconds the lesser")
     _check_candidates(config.compare_adapters)
     ratios = config.composition.composed_per_recorded
     if len(set(ratios)) < len(ratios) or not all(0 <= ratio <= 1000 for ratio in ratios):
         raise InputError("composed_per_recorded takes different numbers from 0, such as [0, 1, 2]")
     studies = config.studies
-    if (
-        not min(*studies.durations, *studies.radii_km, studies.components, studies.word_utterances)
-        > 0
-    ):
+    sizes = (*studies.durations, *studies.radii_km, studies.components, studies.word_utterances)
+    if not min(sizes) > 0:
         raise InputError("the settings under studies must be positive")
 
 

@@ -1,16 +1,13 @@
 """The backbone and the configuration of a run that does not name them."""
 
-import logging
 from pathlib import Path
 
-from espnet_geo.backbones.model_files import is_whisper
-from espnet_geo.backbones.sources import cached_folder, model_folder
+from espnet_geo.hub import cached_folder, model_folder
 from espnet_geo.recipe.config import Config, load_config
+from espnet_geo.recipe.experiment import Pretrained
 
 SMALL, TURBO = "openai/whisper-small", "openai/whisper-large-v3-turbo"
 TURBO_GPU_BYTES = 15e9  # a card of 16 GB
-
-log = logging.getLogger(__name__)
 
 
 def default_backbone(ngpu: int, on_slurm: bool) -> str:
@@ -27,26 +24,38 @@ def default_backbone(ngpu: int, on_slurm: bool) -> str:
     return TURBO if memory >= TURBO_GPU_BYTES else SMALL
 
 
+def find_pretrained(source: str, may_download: bool = True) -> Pretrained:
+    """Unless it may be downloaded, `source` is one of the default models."""
+    from espnet_geo.backbones.base import model_name
+    from espnet_geo.backbones.loading import family_of
+    from espnet_geo.backbones.whisper import WhisperBackbone
+    from espnet_geo.bundle import bundle_files
+
+    if not (folder := model_folder(source) if may_download else cached_folder(source)):
+        return Pretrained(Path(source), source, WhisperBackbone)
+    family = family_of(folder)
+    return Pretrained(
+        folder, model_name(folder), family, family.files(folder), bundle_files(folder)
+    )
+
+
 def backbone_and_config(
     backbone: str | None,
     config: str | None,
     default: str | None,
     may_download: bool,
     seeds: dict[str, int | None],
-) -> tuple[Path | None, Config]:
-    """The backbone's folder, or None to train one, and the configuration.
+) -> tuple[Pretrained | None, Config]:
+    """The backbone, or None to train one, and the configuration.
 
-    `default` is the backbone for a configuration that describes no model of its own. Unless it
-    may be downloaded, its folder need not exist.
+    `default` is the backbone for a configuration that describes no model of its own.
     """
     if backbone:
-        folder = model_folder(backbone)
-        family = "whisper" if is_whisper(folder) else "espnet"
-        return folder, load_config(config or family, family, **seeds)
+        given = find_pretrained(backbone)
+        usual = given.family.default_config
+        return given, load_config(config or usual, usual, **seeds)
     usual = "whisper" if default else "demo"
     settings = load_config(config or usual, default and usual, **seeds)
     if settings.model or not default:
         return None, settings
-    if may_download:
-        return model_folder(default), settings
-    return cached_folder(default) or Path(default), settings
+    return find_pretrained(default, may_download), settings

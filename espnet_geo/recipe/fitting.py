@@ -2,13 +2,11 @@
 
 import math
 from dataclasses import replace
-from typing import NamedTuple
 
-from espnet_geo.backbones.model_files import is_whisper
-from espnet_geo.data import kaldi
-from espnet_geo.data.choose_split import LEAST_PLACES, held_out_by
-from espnet_geo.data.split import Unit
-from espnet_geo.data.utterance import SETS
+from espnet_geo.corpus.choose_split import LEAST_PLACES, held_out_by
+from espnet_geo.corpus.split import Unit
+from espnet_geo.formats import kaldi
+from espnet_geo.formats.utterance import SETS
 from espnet_geo.recipe.config import Config, Section, merged
 from espnet_geo.recipe.experiment import Experiment
 
@@ -16,34 +14,6 @@ MOST_UPDATES_AN_EPOCH = 2000  # so that a large corpus is checked, and saved, of
 # In a training of fewer updates than this, the gates learn faster, or they would stay nearly flat.
 GATE_UPDATES, MOST_GATE_GAIN = 6000, 30
 PATIENCE = 3  # epochs with no lower loss on dev
-
-
-class Size(NamedTuple):
-    """Settings for a training set of up to `hours`."""
-
-    hours: float
-    passes: int
-    rank: int
-    lr: float
-    batch_seconds: float  # of speech in an update
-    masked: bool = True  # by SpecAugment
-    finetuning_passes: int = 0
-
-
-# On Whisper, masking helped with minutes of speech and hurt with an hour.
-WHISPER = (
-    Size(0.25, passes=3, rank=16, lr=5e-4, batch_seconds=5),
-    Size(2, passes=2, rank=32, lr=7e-4, batch_seconds=5, masked=False),
-    Size(10, passes=2, rank=32, lr=7e-4, batch_seconds=60, masked=False),
-    Size(50, passes=2, rank=64, lr=5e-4, batch_seconds=240, masked=False),
-    Size(math.inf, passes=2, rank=128, lr=5e-4, batch_seconds=480, masked=False),
-)
-ESPNET = (
-    Size(1, passes=10, rank=16, lr=2e-3, batch_seconds=20),
-    Size(10, passes=8, rank=32, lr=2e-3, batch_seconds=40, finetuning_passes=2),
-    Size(50, passes=8, rank=64, lr=1e-3, batch_seconds=160, finetuning_passes=3),
-    Size(math.inf, passes=6, rank=128, lr=1e-3, batch_seconds=640, finetuning_passes=3),
-)
 
 
 def _specaug(seconds: float) -> Section:
@@ -86,14 +56,14 @@ def _stage(config: Config, given: Section, fitted: Section, passes: int, count: 
 
 def fitted_config(run: Experiment, seconds: float, count: int) -> Config:
     """Fill in what the configuration leaves open, for `count` utterances of `seconds` in all."""
-    config, for_whisper = run.config, run.backbone and is_whisper(run.backbone)
-    sizes = WHISPER if for_whisper else ESPNET
-    size = next(size for size in sizes if seconds <= 3600 * size.hours)
+    from espnet_geo.backbones.espnet.backbone import EspnetBackbone
+
+    config, family = run.config, run.backbone.family if run.backbone else EspnetBackbone
+    size = next(size for size in family.training_defaults if seconds <= 3600 * size.hours)
     mean_seconds = seconds / count
     an_update = max(1, round(size.batch_seconds / mean_seconds))
-    # Whisper pads each utterance to 30 s, so few fit in memory, and a CPU gains nothing from two.
-    fitting = (2 if run.ngpu else 1) if for_whisper else 4
-    at_once = min(count, max(run.processes, min(an_update, fitting)))
+    fitting = family.training_batch[run.resources.device]
+    at_once = min(count, max(run.resources.processes, min(an_update, fitting)))
     shared = {
         "batch_type": "sorted",
         "batch_size": at_once,

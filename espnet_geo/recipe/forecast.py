@@ -9,14 +9,16 @@ import torch
 
 from espnet_geo.backbones.base import Backbone
 from espnet_geo.bundle import Bundle
-from espnet_geo.data import kaldi
-from espnet_geo.data.utterance import Utterance
 from espnet_geo.decoding.recognizer import Recognizer
-from espnet_geo.recipe.choice import dev_sample, searches
+from espnet_geo.formats import kaldi
+from espnet_geo.formats.utterance import Utterance
+from espnet_geo.nn.heads import HEADS
 from espnet_geo.recipe.config import Candidate, Section
-from espnet_geo.recipe.experiment import HEADS, Experiment
-from espnet_geo.recipe.studies import TIMED_SECONDS, TIMINGS
-from espnet_geo.recipe.training_steps import untrained_adapters
+from espnet_geo.recipe.experiment import Experiment
+from espnet_geo.recipe.stages.decode import dev_sample, searches
+from espnet_geo.recipe.studies.cost import TIMED_SECONDS, TIMINGS
+from espnet_geo.recipe.systems import shippable, systems_of
+from espnet_geo.recipe.training import untrained_adapters
 from espnet_geo.training import task
 from espnet_geo.training.model import TrainedModel
 
@@ -38,10 +40,10 @@ def _costs(run: Experiment, backbone: Backbone, typical: Utterance) -> tuple[flo
     options = run.config.adapter_options(Candidate())
     adapters = untrained_adapters(run, backbone, options)
     model = TrainedModel(backbone, adapters, None, {}, bool(options.get("bfloat16")))
-    model.to(run.device)
+    model.to(run.resources.device)
     if (features := backbone.features(speech)) is None:
         return 0.0, 0.0, 0.0
-    text = torch.tensor([backbone.tokens.encode(typical.text)], device=run.device)
+    text = torch.tensor([backbone.tokens.encode(typical.text)], device=run.resources.device)
     batch = features[None], text.new_tensor([len(features)]), text, text.new_tensor([text.size(1)])
 
     def train() -> object:
@@ -52,10 +54,12 @@ def _costs(run: Experiment, backbone: Backbone, typical: Utterance) -> tuple[flo
     training = _seconds(train)
     # A backbone that has yet to learn may stop at once or loop, so the length is the reference's.
     length = {"minlenratio": -text.size(1), "maxlenratio": -text.size(1) - 1}
-    search = run.config.search_for(backbone.has_ctc and backbone.has_decoder) | length
-    recognizer = Recognizer(Bundle(backbone.to(run.device), search=search))
+    search = run.config.search_for(backbone.is_hybrid) | length
+    recognizer = Recognizer(Bundle(backbone.to(run.resources.device), search=search))
     with torch.inference_mode():
-        encoding = _seconds(lambda: backbone.listen([backbone.subsample(features)])[0].sum().item())
+        encoding = _seconds(
+            lambda: backbone.encode_unadapted([backbone.subsample(features)])[0].sum().item()
+        )
     return training, encoding, _seconds(lambda: list(recognizer.decode([speech] * 2))) / 2
 
 
@@ -73,12 +77,14 @@ def _seconds_by_stage(
     training, encoding, decoding = _costs(run, backbone, typical)
 
     def fitting(options: Section) -> float:
-        processes = run.processes if run.ngpu else 1  # on a CPU they share its cores
+        processes = (
+            run.resources.processes if run.resources.ngpu else 1
+        )  # on a CPU they share its cores
         checked = int(options.get("max_epoch", 1)) * len(sets["dev"]) / 2  # no backward pass
         return (_utterances_trained(options, len(train)) + checked) * training / processes
 
-    ways = len(list(searches(run, backbone.has_ctc and backbone.has_decoder)))
-    decoded = ((run.candidates, ways * len(dev_sample(run))), (run.systems, len(tested)))
+    trials = len(list(searches(run, backbone.is_hybrid)))
+    decoded = ((shippable(run), trials * len(dev_sample(run))), (systems_of(run), len(tested)))
     seconds = {
         5: FINETUNING_COST * fitting(config.trainer_options(config.finetuning)),
         6: fitting(config.adapter_options(Candidate())),
@@ -117,7 +123,7 @@ def log_forecast(
         f"{options['low_rank']['rank']} on {minutes:,.0f} minutes of speech, "
         f"for at most {args.max_epoch} epochs."
     )
-    if run.slurm:
+    if run.resources.slurm:
         log.info("  The time cannot be foreseen from outside a job; each epoch logs what is left.")
         return
     total = sum(s for stage, s in _seconds_by_stage(run, backbone, sets).items() if stage in stages)

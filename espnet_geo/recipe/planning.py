@@ -1,19 +1,20 @@
-"""What the plans of all stages share."""
+"""What the plans of several stages share."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any
 
-from espnet_geo.data import kaldi
-from espnet_geo.data.audio import files_behind
-from espnet_geo.data.provenance import PROVENANCE
-from espnet_geo.data.sources import CorpusFiles
-from espnet_geo.data.speech import archives_behind
-from espnet_geo.data.utterance import SETS
-from espnet_geo.recipe.experiment import FEATURE_FILES, Experiment
-from espnet_geo.recipe.records import Job, Step, Where
+from espnet_geo.audio.reading import files_behind
+from espnet_geo.corpus.provenance import PROVENANCE
+from espnet_geo.corpus.speech import archives_behind
+from espnet_geo.formats import kaldi
+from espnet_geo.recipe.config import Section
+from espnet_geo.recipe.experiment import Experiment
+from espnet_geo.workflow.job import Job
+from espnet_geo.workflow.records import Step, Where
 
 _ALL_TABLES = (*kaldi.SPEECH_TABLES, *kaldi.LABEL_TABLES, PROVENANCE)
+_FEATURE_FILES = ("feats.scp", "speech_shape", "text_int")
 
 
 def tables_in(*folders: Path, names: Sequence[str] = _ALL_TABLES) -> list[Path]:
@@ -34,70 +35,50 @@ def speech_files(*folders: Path) -> Iterator[Path]:
             yield from archives_behind(kaldi.Table(feats_scp).values())
 
 
-def archives_of(run: Experiment, *sets: str) -> list[Path]:
-    return [path for name in sets for path in (run.features / name).glob("*.ark")]
-
-
-def corpus_step(
-    run: Experiment, title: str, name: str, source: Path | None, demo: dict[str, Any]
-) -> Step:
-    """Read a corpus into `data/NAME/name`, or without one speak it at the size in `demo`."""
-    # wav.scp holds absolute paths, so a moved work folder needs a new one.
-    settings: dict[str, Any] = {"folder": str(run.data)}
-    if not source:
-        settings["source"] = demo | {"seed": run.config.data_seed}
-        job = Job("corpus_steps:speak", name)
-        return Step(title, job, settings, [], [run.data / name, run.audio(name)])
-    options = run.reading_of(name)
-    found = CorpusFiles.find(source, options)
-    flags = {flag: str(value) for flag, value in vars(options).items() if value}
-    return Step(
-        title,
-        Job("corpus_steps:gather", source, name),
-        settings=settings | {"source": str(source)} | flags,
-        inputs=found.tables,
-        folders=[run.data / name],
-        bulk_inputs=(
-            path for path in found.searched(options) if not path.is_relative_to(run.data.parent)
-        ),
-        files_read=run.files_read(name),
-        reused=run.audio(name),
-        where=Where.PROCESSOR_JOB,
-    )
+def archives_in(*features: Path) -> list[Path]:
+    return [path for folder in features for path in folder.glob("*.ark")]
 
 
 def training_step(
     run: Experiment,
     name: str,
-    job: Job,
-    settings: dict[str, Any],
-    start: list[Path],
-    sets: tuple[str, ...] = ("train", "dev"),
+    work: Callable[[Job], None],
+    options: Section,
+    start: Sequence[Path],
+    features: Sequence[Path],
 ) -> Step:
-    """A step that goes through ESPnet's trainer."""
-    adapts = "low_rank" in settings
-    places = [run.bounds_file, *(run.features / part / "coords" for part in sets if part in SETS)]
+    """A step that takes ESPnet's trainer from the files `start` over folders of `features`."""
+    weights = [run.part(name)] if "low_rank" in options else run.model_files(name)
     return Step(
         name,
-        job,
-        settings,
-        inputs=[
-            *start,
-            *(places if adapts and run.has_places else ()),
-            *(run.features / part / file for part in sets for file in FEATURE_FILES),
-        ],
-        bulk_inputs=archives_of(run, *sets),
+        work,
+        options,
+        inputs=[*start, *(folder / file for folder in features for file in _FEATURE_FILES)],
+        bulk_inputs=archives_in(*features),
         folders=[run.exp / name],
-        outputs=[run.summary(name), *([run.part(name)] if adapts else run.model_files(name))],
+        outputs=[run.summary(name), *weights],
         trains=True,
-        where=Where.TEAM,
+        where=Where.PROCESS_GROUP,
     )
 
 
-def adapter_step(
-    run: Experiment, name: str, options: dict[str, Any], sets: tuple[str, ...] = ("train", "dev")
+def study_file(run: Experiment, name: str) -> Path:
+    return run.exp / "studies" / name / "results.json"
+
+
+def study_step(
+    run: Experiment,
+    name: str,
+    work: Callable[[Experiment, Job], None],
+    settings: Section,
+    inputs: Sequence[Path],
 ) -> Step:
-    """`sets` start with those for training and validation."""
-    job = Job("training_steps:train_adapters", name, options, sets)
-    start = [*run.model_files("finetuned"), *run.start_files]
-    return training_step(run, name, job, options, start, sets)
+    """A step that measures something on the test set."""
+    inputs, folder = [*inputs, *tables_in(run.evaluated)], study_file(run, name).parent
+    speech = speech_files(run.evaluated)
+    return Step(name, partial(work, run), settings, inputs, [folder], bulk_inputs=speech)
+
+
+def model_with(run: Experiment, *stages: str) -> list[Path]:
+    """The files of the fine-tuned backbone, and of what these stages train on it."""
+    return [*run.model_files("finetuned"), *map(run.part, stages)]

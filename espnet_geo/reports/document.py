@@ -4,12 +4,14 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-
-from matplotlib.figure import Figure
+from typing import TYPE_CHECKING
 
 from espnet_geo.files import write_text
 from espnet_geo.reports.figures import GREY, figure
 from espnet_geo.reports.table import ResultTable
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 class Document:
@@ -32,7 +34,7 @@ class Document:
         self._blocks.append(table.markdown())
 
     @contextmanager
-    def figure(self, name: str, caption: str, width: float, height: float) -> Iterator[Figure]:
+    def figure(self, name: str, caption: str, width: float, height: float) -> Iterator["Figure"]:
         with figure(self.folder / f"{name}.png", width, height) as drawn:
             yield drawn
             drawn.text(0, 0, self._source, va="top", color=GREY, fontsize=7.5)

@@ -4,12 +4,12 @@ import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-
-import matplotlib
-from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
+from typing import TYPE_CHECKING, Any
 
 from espnet_geo.files import replacing
+
+if TYPE_CHECKING:  # matplotlib is slow to import, and planning a run draws nothing
+    from matplotlib.figure import Figure
 
 # Paul Tol's "muted" scheme.
 COLOURS = (
@@ -22,14 +22,19 @@ GREY = "#777777"
 _STYLE = {"font.size": 9, "text.parse_math": False, "legend.frameon": False}
 
 
-def legend_keys(keys: Mapping[str, tuple[str, str]]) -> tuple[list[Line2D], list[str]]:
+def legend_keys(keys: Mapping[str, tuple[str, str]]) -> tuple[list[Any], list[str]]:
     """The arguments of `legend`, from each label's marker and colour."""
+    from matplotlib.lines import Line2D
+
     return [Line2D([], [], marker=m, color=c, linestyle="") for m, c in keys.values()], list(keys)
 
 
 @contextmanager
-def figure(path: Path, width: float, height: float) -> Iterator[Figure]:
+def figure(path: Path, width: float, height: float) -> Iterator["Figure"]:
     """Sizes are in inches."""
+    import matplotlib
+    from matplotlib.figure import Figure
+
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph .* missing")
         drawn = Figure((width, height), dpi=130, layout="constrained")

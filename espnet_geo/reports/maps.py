@@ -3,16 +3,18 @@
 import math
 import re
 from collections.abc import Collection, Iterable, Mapping
+from typing import TYPE_CHECKING
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.patheffects import withStroke
-from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from espnet_geo.data.utterance import NO_REGION, Utterance, group_by
+from espnet_geo.formats.utterance import NO_REGION, Utterance
 from espnet_geo.geo.area import Area
 from espnet_geo.geo.bounds import Bounds
 from espnet_geo.geo.places import KM_PER_DEGREE, Place, centre, squeeze_at, unwrap
+from espnet_geo.grouping import group_by
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 MARGIN = 1.12
 
@@ -45,8 +47,10 @@ class Map:
         lats, lons = np.array(list(places), float).reshape(-1, 2).T
         return np.stack([unwrap(lons, self.bounds.lon), lats])
 
-    def draw(self, axes: Axes, most_names: int = 24) -> None:
+    def draw(self, axes: "Axes", most_names: int = 24) -> None:
         """The frame, any outline, a scale bar, and as many names as fit."""
+        from matplotlib.ticker import MaxNLocator
+
         box = self.bounds
         half_x = MARGIN * max(box.half_lon, box.half_lat / self._squeeze / self.shape)
         half_y = MARGIN * max(box.half_lat, box.half_lon * self._squeeze * self.shape)
@@ -55,7 +59,7 @@ class Map:
         for ring in self._rings:
             axes.plot(*self.xy(ring), color="#BBBBBB", linewidth=0.7, zorder=0)
         axes.set_aspect(1 / self._squeeze)
-        axes.xaxis.set_major_formatter(FuncFormatter(lambda x, _: f"{180 - (180 - x) % 360:.5g}"))
+        axes.xaxis.set_major_formatter(lambda x, _: f"{180 - (180 - x) % 360:.5g}")
         km_per_x = KM_PER_DEGREE * self._squeeze
         bar_km = MaxNLocator(5, steps=[1, 2, 5]).tick_values(0, 2 * half_x * km_per_x)[1] / 2
         left, bottom = box.lon - 0.96 * half_x, box.lat - 0.93 * half_y
@@ -69,7 +73,9 @@ class Map:
                 self._write(axes, name[:30], tuple(point), "center")
 
     @staticmethod
-    def _write(axes: Axes, text: str, point: tuple[float, float], align: str) -> None:
+    def _write(axes: "Axes", text: str, point: tuple[float, float], align: str) -> None:
+        from matplotlib.patheffects import withStroke
+
         halo = [withStroke(linewidth=2, foreground="white")]
         offset = {"xytext": (0, 3), "textcoords": "offset points"}
         axes.annotate(text, point, ha=align, fontsize=7.5, path_effects=halo, **offset)  # type: ignore[arg-type]

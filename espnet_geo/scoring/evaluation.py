@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from rapidfuzz.distance import Levenshtein
 
-from espnet_geo.data.utterance import Utterance
+from espnet_geo.formats.utterance import Utterance
 from espnet_geo.geo.area import Area, support_of
 from espnet_geo.scoring.alignment import align
 from espnet_geo.scoring.word_errors import References, WordErrors

@@ -8,10 +8,10 @@ from typing import Self
 
 from rapidfuzz.distance import Levenshtein
 
-from espnet_geo.data.kaldi import read_texts
-from espnet_geo.data.provenance import read_provenance
-from espnet_geo.data.text import NORMALISERS
+from espnet_geo.corpus.provenance import read_provenance
 from espnet_geo.errors import Problems
+from espnet_geo.formats.kaldi import read_texts
+from espnet_geo.text import NORMALISERS
 
 _HAN = "\u3007\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U000323af"
 _MIXED_UNIT = re.compile(f"[{_HAN}]|[^\\s{_HAN}]+")

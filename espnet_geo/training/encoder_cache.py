@@ -14,21 +14,22 @@ import numpy as np
 import torch
 
 from espnet_geo.backbones.base import Backbone
-from espnet_geo.data.utterance import Utterance, group_by
 from espnet_geo.files import read_json, replacing, write_text
+from espnet_geo.formats.utterance import Utterance
 from espnet_geo.geo.places import Place
+from espnet_geo.grouping import group_by
 
 UTTERANCES_AT_ONCE = 64
 
 
-class Speaker(NamedTuple):
+class CachedSpeaker(NamedTuple):
     first_frame: int
     frames: int
     place: Place
-    file: str = ""  # by default the one named as the index
+    file: str
 
 
-def speakers_in(utterances: Iterable[Utterance]) -> list[list[Utterance]]:
+def by_speaker(utterances: Iterable[Utterance]) -> list[list[Utterance]]:
     return list(group_by(utterances, lambda u: (u.speaker, u.known_place)).values())
 
 
@@ -39,24 +40,28 @@ def encode_speakers(
     speakers: Sequence[Sequence[Utterance]],
     features: Mapping[str, np.ndarray],
     block: int | None = None,
-) -> Iterator[tuple[Speaker, float]]:
+) -> Iterator[tuple[CachedSpeaker, float]]:
     """Write one file. Yields each speaker with their seconds of speech."""
     total = 0
     with replacing(path) as scratch, scratch.open("wb") as file:
         for said in speakers:
             first_frame, seconds = total, 0.0
             for batch in batched(said, UTTERANCES_AT_ONCE):
-                inputs = sorted(
-                    (torch.tensor(features[u.id]) for u in batch), key=len, reverse=True
-                )
+                inputs = [torch.tensor(features[utterance.id]) for utterance in batch]
+                inputs.sort(key=len, reverse=True)
                 seconds += sum(map(len, inputs)) / backbone.features_per_second
-                encoded = torch.cat(backbone.listen(backbone.subsample_all(inputs), block))
+                encoded = torch.cat(
+                    backbone.encode_unadapted(backbone.subsample_all(inputs), block)
+                )
                 file.write(encoded.half().cpu().numpy().data)
                 total += len(encoded)
-            yield Speaker(first_frame, total - first_frame, said[0].known_place, path.name), seconds
+            yield (
+                CachedSpeaker(first_frame, total - first_frame, said[0].known_place, path.name),
+                seconds,
+            )
 
 
-def write_index(path: Path, width: int, encoded: Iterable[tuple[Speaker, float]]) -> None:
+def write_index(path: Path, width: int, encoded: Iterable[tuple[CachedSpeaker, float]]) -> None:
     speakers, seconds = zip(*encoded, strict=True)
     rate = sum(speaker.frames for speaker in speakers) / sum(seconds)
     write_text(path, json.dumps({"width": width, "frames_per_second": rate, "speakers": speakers}))
@@ -64,19 +69,17 @@ def write_index(path: Path, width: int, encoded: Iterable[tuple[Speaker, float]]
 
 class EncoderCache:
     def __init__(self, path: Path) -> None:
-        index, usual = read_json(path), path.with_suffix(".f16").name
+        index = read_json(path)
         self.width: int = index["width"]
         self.frames_per_second: float = index["frames_per_second"]
         self.speakers = [
-            Speaker(first, count, Place(*place), *file or [usual])
-            for first, count, place, *file in index["speakers"]
+            CachedSpeaker(first, count, Place(*place), file)
+            for first, count, place, file in index["speakers"]
         ]
         self._files = {
-            name: np.asarray(np.memmap(path.with_name(name), np.float16, "r")).reshape(
-                -1, self.width
-            )
+            name: np.memmap(path.with_name(name), np.float16, "r").reshape(-1, self.width)
             for name in {speaker.file for speaker in self.speakers}
         }
 
-    def frames_of(self, speaker: Speaker) -> np.ndarray:
+    def frames_of(self, speaker: CachedSpeaker) -> np.ndarray:
         return self._files[speaker.file][speaker.first_frame :][: speaker.frames]

@@ -32,8 +32,9 @@ class TrainedModel(AbsESPnetModel):  # type: ignore[misc]
         super().__init__()
         self.asr: nn.Module = backbone.model
         self.adapters, self.specaug, self._loss = adapters, specaug, backbone.loss
-        for parameter in () if adapters else backbone.trainable_parameters():
-            parameter.requires_grad_(True)
+        if not adapters:
+            for parameter in backbone.trainable_parameters():
+                parameter.requires_grad_(True)
         self.penalty_weights, self._bfloat16 = penalty_weights, bfloat16
 
     @property

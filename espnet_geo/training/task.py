@@ -16,18 +16,19 @@ from espnet2.train.collate_fn import CommonCollateFn
 from torch import distributed
 
 from espnet_geo.backbones.base import Backbone
+from espnet_geo.backbones.espnet.files import read_config
 from espnet_geo.backbones.loading import load_backbone, untrained
-from espnet_geo.backbones.model_files import read_config
-from espnet_geo.data import kaldi
 from espnet_geo.errors import InputError
 from espnet_geo.files import write_text
-from espnet_geo.nn.adapters import Adapters, AdapterSettings
+from espnet_geo.formats import kaldi
+from espnet_geo.nn.adapters import AdapterSettings
 from espnet_geo.nn.weights import read_weights
 from espnet_geo.training.mixture import MixedEpochs, MixedExamples, Mixture
 from espnet_geo.training.model import TrainedModel
 from espnet_geo.training.trainer import GeoTrainer
+from espnet_geo.workflow.job import ProcessGroup
 
-with redirect_stderr(io.StringIO()):  # see backbones/espnet_config.py
+with redirect_stderr(io.StringIO()):  # see backbones/espnet/fast_layers.py
     from espnet2.tasks.abs_task import scheduler_classes
     from espnet2.tasks.asr import ASRTask, specaug_choices
 
@@ -99,7 +100,7 @@ class GeoTask(ASRTask):  # type: ignore[misc]
             backbone = fresh = untrained(read_config(start), start)
             if fresh.config["init"]:
                 initialize(fresh.model, fresh.config["init"])
-        adapters = args.low_rank and Adapters(backbone.model, AdapterSettings(**args.low_rank))
+        adapters = args.low_rank and backbone.new_adapters(AdapterSettings(**args.low_rank))
         if args.first_adapters:
             adapters.load_state_dict(read_weights(Path(args.first_adapters))[0])
         specaug = args.specaug and specaug_choices.get_class(args.specaug)(**args.specaug_conf)
@@ -115,6 +116,19 @@ def parse_options(options: Mapping[str, Any]) -> argparse.Namespace:
     parser.set_defaults(**_DEFAULTS | dict(options))
     args: argparse.Namespace = parser.parse_args([])
     return args
+
+
+def distributed_options(group: ProcessGroup, on_gpu: bool) -> dict[str, object]:
+    """As ESPnet's DistributedOption takes them."""
+    return {
+        "ngpu": int(on_gpu),
+        "multiprocessing_distributed": False,
+        "dist_backend": "nccl" if on_gpu else "gloo",
+        "dist_init_method": f"file://{group.store}",
+        "dist_world_size": group.size,
+        "dist_rank": group.rank,
+        "local_rank": group.local_rank,
+    }
 
 
 def _spread(args: argparse.Namespace) -> None:

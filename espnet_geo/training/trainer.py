@@ -14,7 +14,7 @@ from espnet_geo.files import copy_file
 from espnet_geo.progress import progress
 from espnet_geo.training.schedule import check_schedule
 
-with redirect_stderr(io.StringIO()):  # see backbones/espnet_config.py
+with redirect_stderr(io.StringIO()):  # see backbones/espnet/fast_layers.py
     from espnet2.train.trainer import Trainer
 
 # ESPnet overwrites its checkpoint in place, and then writes the epoch's other files.

@@ -7,9 +7,9 @@ from torch import nn
 import espnet_geo
 from espnet_geo.backbones.loading import load_backbone, untrained
 from espnet_geo.errors import InputError
-from espnet_geo.nn.adapters import Adapters, AdapterSettings
-from espnet_geo.nn.heads.base import HeadSettings
-from espnet_geo.nn.heads.regression import CoordinateHead
+from espnet_geo.nn.adapters import AdapterSettings
+from espnet_geo.nn.heads import HeadSettings
+from espnet_geo.nn.heads.crh import Crh
 from espnet_geo.nn.weights import count_parameters, read_weights
 from espnet_geo.recipe.config import load_config
 from tests.helpers import TINY, geo, noise
@@ -127,10 +127,8 @@ def test_sizes_at_the_papers_dimensions():
     config, words = load_config("paper"), ["<blank>", "<unk>", *map(str, range(4998))]
     with torch.device("meta"):
         backbone = untrained(config.model | {"token_type": "word", "token_list": words}, "paper")
-        adapters = Adapters(
-            backbone.model, AdapterSettings("gloria", 128, backbone.default_targets)
-        )
-        head = CoordinateHead(backbone.width, HeadSettings())
+        adapters = backbone.new_adapters(AdapterSettings("gloria", 128, backbone.default_targets))
+        head = Crh(backbone.width, HeadSettings())
     whole = count_parameters(backbone.model)
     assert 175e6 < whole < 185e6
     assert 0.09 < count_parameters(adapters) / whole < 0.1

@@ -12,9 +12,9 @@ from espnet2.tasks.asr import ASRTask
 
 import espnet_geo
 from espnet_geo.backbones.loading import load_backbone
-from espnet_geo.data import kaldi
-from espnet_geo.data.speech import waveforms
+from espnet_geo.corpus.speech import waveforms
 from espnet_geo.errors import InputError
+from espnet_geo.formats import kaldi
 from tests.helpers import TINY, geo
 
 SIZES = {"attention_heads": 2, "linear_units": 32, "num_blocks": 1}

@@ -1,6 +1,6 @@
 import pytest
 
-from espnet_geo.backbones.tokens import EspnetTokens, train_pieces
+from espnet_geo.backbones.espnet.tokens import EspnetTokens, train_pieces
 
 
 def test_text_comes_back_unchanged_even_with_more_letters_than_tokens_asked_for(tmp_path):

@@ -3,15 +3,12 @@ import shutil
 
 import pytest
 import torch
-from transformers import (
-    WhisperForConditionalGeneration,
-    WhisperProcessor,
-)
+from transformers import WhisperForConditionalGeneration, WhisperProcessor
 
 import espnet_geo
+from espnet_geo.audio.reading import open_audio, read_stretch
 from espnet_geo.backbones.loading import load_backbone
 from espnet_geo.bundle import Bundle
-from espnet_geo.data.audio import open_audio, read_stretch
 from espnet_geo.decoding.recognizer import Recognizer
 from espnet_geo.errors import InputError
 from tests.helpers import (
@@ -54,7 +51,7 @@ def test_the_head_gets_only_the_frames_that_hear_audio(toy):
     whole = WhisperForConditionalGeneration.from_pretrained(toy).model.encoder(
         features.input_features
     )
-    [heard] = backbone.listen([backbone.features(wave)])
+    [heard] = backbone.encode_unadapted([backbone.features(wave)])
     torch.testing.assert_close(heard, whole.last_hidden_state[0, :51], atol=1e-4, rtol=0)
 
 

@@ -11,8 +11,8 @@ from transformers import WhisperForConditionalGeneration
 
 import espnet_geo
 from espnet_geo.backbones.loading import load_backbone
-from espnet_geo.backbones.sources import model_folder
 from espnet_geo.errors import InputError
+from espnet_geo.hub import model_folder
 from tests.backbones.test_whisper import generate
 from tests.helpers import noise
 

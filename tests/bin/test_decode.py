@@ -6,7 +6,7 @@ from espnet2.bin import asr_inference as stock_inference
 from omniio.kaldi import save_ark
 
 from espnet_geo.bin import asr_inference
-from espnet_geo.data.kaldi import read_texts
+from espnet_geo.formats.kaldi import read_texts
 from tests.helpers import geo, noise, refusal, write_tables
 
 

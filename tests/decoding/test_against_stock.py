@@ -6,9 +6,9 @@ import pytest
 import torch
 
 from espnet_geo.bundle import Bundle
-from espnet_geo.data import kaldi
-from espnet_geo.data.speech import waveforms
+from espnet_geo.corpus.speech import waveforms
 from espnet_geo.decoding.recognizer import Recognizer
+from espnet_geo.formats import kaldi
 from tests.helpers import EAST, geo, noise, random_adapters, random_backbone, stock
 
 WAVES = [noise(seconds, seed) for seed, seconds in enumerate([0.9, 2.0, 0.6, 1.4])]

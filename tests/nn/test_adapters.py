@@ -4,8 +4,9 @@ import torch
 from scipy import special, stats
 from torch.utils.checkpoint import checkpoint
 
+from espnet_geo.backbones.espnet.backbone import EspnetBackbone
 from espnet_geo.errors import InputError
-from espnet_geo.nn.adapters import Adapters, AdapterSettings
+from espnet_geo.nn.adapters import AdapterSettings
 from espnet_geo.nn.targets import find_targets
 from tests.helpers import TARGETS, random_adapters, random_backbone
 
@@ -55,7 +56,7 @@ def test_the_regularisers_follow_the_formula():
 
 
 def test_a_fresh_gate_is_flat_but_can_come_to_depend_on_the_place():
-    adapters = Adapters(random_backbone().model, AdapterSettings("gloria", 4, [LAYER]))
+    adapters = random_backbone().new_adapters(AdapterSettings("gloria", 4, [LAYER]))
     [gate] = adapters.gates(COORDS)
     np.testing.assert_allclose(gate.detach(), np.log(2), rtol=1e-6)
     (gate[0] - gate[1]).sum().backward()
@@ -92,11 +93,13 @@ def test_the_default_targets_are_encoder_feed_forward_and_cross_attention():
         for block in "01"
         for n in ("q", "k", "v", "out")
     }
-    assert set(find_targets(random_backbone().model, TARGETS)) == expected
+    assert (
+        set(find_targets(random_backbone().model, EspnetBackbone.layer_names, TARGETS)) == expected
+    )
 
 
 def test_a_misspelt_target_beside_a_right_one_is_refused_with_what_exists():
     with pytest.raises(
         InputError, match=r"'typo' matches no layer.*encoders\.\*\.feed_forward\.w_1"
     ):
-        find_targets(random_backbone().model, ["w_1", "typo"])
+        find_targets(random_backbone().model, EspnetBackbone.layer_names, ["w_1", "typo"])

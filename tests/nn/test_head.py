@@ -3,15 +3,16 @@ import torch
 from scipy.special import softmax
 from torch import distributions
 
-from espnet_geo.nn.heads.base import Evidence, HeadSettings
-from espnet_geo.nn.heads.distribution import SETTINGS, DistributionHead
-from espnet_geo.nn.heads.regression import CoordinateHead
+from espnet_geo.nn.heads import HEADS, HeadSettings
+from espnet_geo.nn.heads.base import PooledStats
+from espnet_geo.nn.heads.crh import Crh
+from espnet_geo.nn.heads.distribution import DistributionHead
 from espnet_geo.nn.weights import count_parameters
 
 
 def test_the_head_follows_the_formula_and_ignores_padding():
     torch.manual_seed(0)
-    head, frames, lengths = CoordinateHead(8, HeadSettings()), 3 * torch.randn(2, 9, 8), [9, 4]
+    head, frames, lengths = Crh(8, HeadSettings()), 3 * torch.randn(2, 9, 8), [9, 4]
     p = {key: value.double().numpy() for key, value in head.state_dict().items()}
 
     def linear(name, x):
@@ -28,15 +29,15 @@ def test_the_head_follows_the_formula_and_ignores_padding():
 
 
 def test_at_the_papers_width_it_has_about_150k_parameters():
-    assert 145_000 < count_parameters(CoordinateHead(512, HeadSettings())) < 155_000
+    assert 145_000 < count_parameters(Crh(512, HeadSettings())) < 155_000
 
 
 def test_the_distribution_heads_loss_point_and_radius_follow_from_its_mixture():
     torch.manual_seed(0)
-    head = DistributionHead(8, SETTINGS).eval().requires_grad_(False)
+    head = DistributionHead(8, HEADS["distribution"].settings).eval().requires_grad_(False)
     head.half_span_km = torch.tensor([40.0, 110.0])
     evidence, target = (
-        head.evidence(torch.randn(1, 9, 8), torch.tensor([7])),
+        head.pool(torch.randn(1, 9, 8), torch.tensor([7])),
         torch.tensor([[0.3, -0.2]]),
     )
     log_weights, centres, spreads = head.mixture(evidence)
@@ -52,10 +53,10 @@ def test_the_distribution_heads_loss_point_and_radius_follow_from_its_mixture():
 
 def test_a_calibrated_radius_holds_nine_in_ten_new_errors_at_any_duration():
     torch.manual_seed(0)
-    head = DistributionHead(8, SETTINGS).eval().requires_grad_(False)
+    head = DistributionHead(8, HEADS["distribution"].settings).eval().requires_grad_(False)
 
     def cases(frames):
-        evidence = Evidence(torch.randn(len(frames), 8, 16), torch.zeros(len(frames), 8), frames)
+        evidence = PooledStats(torch.randn(len(frames), 8, 16), torch.zeros(len(frames), 8), frames)
         spreads = head.radius_km(evidence)
         return evidence, spreads * frames**0.2 * torch.randn(len(frames), 2).norm(dim=1), spreads
 

@@ -9,11 +9,12 @@ from transformers import WhisperConfig, WhisperModel
 
 import espnet_geo
 from espnet_geo.backbones.base import padded
+from espnet_geo.backbones.whisper import WhisperBackbone
 from espnet_geo.bundle import Bundle
 from espnet_geo.decoding.recognizer import Recognizer
 from espnet_geo.errors import InputError
 from espnet_geo.nn.adapters import Adapters, AdapterSettings
-from espnet_geo.nn.low_rank import tell_lengths
+from espnet_geo.nn.low_rank import set_lengths
 from espnet_geo.nn.weights import count_parameters
 from tests.helpers import (
     EAST,
@@ -60,7 +61,7 @@ def test_a_padded_batch_follows_the_formula_for_each_utterance_alone(rule):
         torch.randn(3, 40, 16),
         float64(factors),
     )
-    tell_lengths(bound, torch.tensor(lengths))
+    set_lengths(bound, torch.tensor(lengths))
     outputs = bound.get_submodule(LAYER)(x).detach()
     for row, place in enumerate(FLANDERS.unscale(COORDS.numpy())):
         frames = x[row, : lengths[row]].double().numpy()
@@ -139,4 +140,9 @@ def test_the_counts_on_whisper_mediums_shapes(rule, target, count):
     heads = {"encoder_attention_heads": 16, "decoder_attention_heads": 16}
     with torch.device("meta"):
         model = WhisperModel(WhisperConfig(d_model=1024, encoder_layers=24, **heads))
-        assert count_parameters(Adapters(model, AdapterSettings(rule, 8, [target]))) == count
+        assert (
+            count_parameters(
+                Adapters(model, WhisperBackbone.layer_names, AdapterSettings(rule, 8, [target]))
+            )
+            == count
+        )

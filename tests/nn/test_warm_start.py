@@ -5,7 +5,7 @@ import torch
 from espnet_geo.errors import InputError
 from espnet_geo.geo.bounds import Bounds
 from espnet_geo.geo.places import Place
-from espnet_geo.nn.adapters import Adapters, AdapterSettings
+from espnet_geo.nn.adapters import AdapterSettings
 from espnet_geo.nn.gate_spread import gate_spread
 from espnet_geo.nn.rules.gloria import Gloria
 from espnet_geo.nn.warm_start import room_for, start_from
@@ -32,7 +32,7 @@ def test_new_adapters_start_with_the_update_of_the_old(old_rule, new_rule):
     old = random_adapters(backbone, old_rule, ["w_1"], alpha=8)
     options = {"gate_gain": 10} if new_rule == "gloria" else {}
     settings = AdapterSettings(new_rule, 6, ["src_attn"], options=options)
-    new = Adapters(backbone.model, room_for(old, settings))
+    new = backbone.new_adapters(room_for(old, settings))
     start_from(old, FLANDERS, new, PLACES)
     before, after = updates(old, FLANDERS), updates(new, Bounds.around(PLACES))
     assert before.keys() < after.keys()
@@ -51,7 +51,7 @@ def test_adapters_that_cannot_be_carried_on_are_refused():
 @pytest.mark.parametrize("zero_start", [False, True])
 def test_gloria_starts_as_the_backbone_unless_it_follows_the_paper(zero_start):
     settings = AdapterSettings("gloria", 4, ["w_1"], options={"zero_start": zero_start})
-    found = updates(Adapters(random_backbone().model, settings), FLANDERS)
+    found = updates(random_backbone().new_adapters(settings), FLANDERS)
     assert all(update.any() != zero_start for update in found.values())
 
 

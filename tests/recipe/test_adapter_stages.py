@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from espnet_geo.data import kaldi
+from espnet_geo.formats import kaldi
 from tests.helpers import geo, refusal
 from tests.recipe.test_recipe import options, redone
 

@@ -15,16 +15,18 @@ import yaml
 
 import espnet_geo
 from benchmarks.corpus_forms import write_rows
-from espnet_geo.backbones.espnet import EspnetBackbone
+from espnet_geo.backbones.espnet.backbone import EspnetBackbone
 from espnet_geo.backbones.loading import load_backbone
-from espnet_geo.data import kaldi
-from espnet_geo.data.options import CorpusOptions
-from espnet_geo.data.speech import waveforms
+from espnet_geo.backbones.whisper import WhisperBackbone
+from espnet_geo.corpus.options import CorpusOptions
+from espnet_geo.corpus.speech import waveforms
+from espnet_geo.formats import kaldi
 from espnet_geo.recipe import defaults
 from espnet_geo.recipe.config import Candidate, load_config
-from espnet_geo.recipe.experiment import Experiment
+from espnet_geo.recipe.experiment import Experiment, Pretrained
 from espnet_geo.recipe.fitting import fitted_config
 from espnet_geo.training import task
+from espnet_geo.workflow.job import Resources
 from tests.helpers import EAST, TINY, geo, noise, random_backbone, refusal, write_audio
 
 TEXT = "is 't a:b"
@@ -192,10 +194,10 @@ def test_penalties_weigh_alike_where_a_backbone_takes_the_mean_over_tokens():
     assert one[0] == other[0]
 
 
-@pytest.mark.parametrize("family", ["whisper", "espnet"])
+@pytest.mark.parametrize("family", [WhisperBackbone, EspnetBackbone])
 def test_settings_grow_with_the_corpus_from_a_minute_to_a_thousand_hours(family, tmp_path):
-    (tmp_path / {"whisper": "config.json", "espnet": "config.yaml"}[family]).touch()
-    experiment = Experiment(tmp_path, "a", load_config(family), CorpusOptions(), backbone=tmp_path)
+    backbone, config = Pretrained(tmp_path, "b", family), load_config(family.default_config)
+    experiment = Experiment(tmp_path, "a", config, CorpusOptions(), Resources(), backbone=backbone)
     ranks, batches, updates, gains = [], [], [], []
     for minutes in (1, 5, 70, 300, 2000, 60000):
         config = fitted_config(experiment, 60 * minutes, count := 2 * minutes)

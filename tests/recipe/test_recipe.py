@@ -7,10 +7,10 @@ import yaml
 from filelock import FileLock
 
 from benchmarks.corpus_forms import write_rows
-from espnet_geo.data import kaldi
+from espnet_geo.formats import kaldi
 from espnet_geo.geo.places import Place
-from espnet_geo.recipe.evaluation_steps import shuffle_places
-from espnet_geo.recipe.experiment import SYSTEMS
+from espnet_geo.recipe.stages.decode import shuffle_places
+from espnet_geo.recipe.systems import SYSTEMS
 from tests.helpers import TINY, geo, refusal, write_audio
 
 

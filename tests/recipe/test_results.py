@@ -13,16 +13,14 @@ import torch
 from geopy.distance import great_circle
 
 from espnet_geo.bundle import Bundle
-from espnet_geo.data import kaldi
-from espnet_geo.data.demo.lexicon import LEXICON
-from espnet_geo.data.speech import waveforms
+from espnet_geo.corpus.demo.lexicon import LEXICON
+from espnet_geo.corpus.speech import waveforms
 from espnet_geo.decoding.recognizer import Recognizer
+from espnet_geo.formats import kaldi
 from espnet_geo.geo.places import Place
-from espnet_geo.recipe.experiment import SYSTEMS
-from espnet_geo.recipe.studies import WithoutComponent
-from espnet_geo.reports.sound_changes import suffering_sounds
-from espnet_geo.scoring.atlas import Atlas
-from espnet_geo.scoring.word_changes import WordChange
+from espnet_geo.recipe.studies.atlas import Atlas
+from espnet_geo.recipe.studies.words import WordChange, suffering_sounds, without_component
+from espnet_geo.recipe.systems import SYSTEMS
 from tests.helpers import TINY, geo, refusal
 
 
@@ -100,7 +98,7 @@ def test_the_sweep_is_scored_at_the_moved_places_and_an_unreachable_radius_is_to
 
 def test_switching_a_component_off_takes_its_share_out_of_the_gates(finished):
     atlas = Atlas.load(finished / "exp/demo/studies/atlas/atlas.npz")
-    without = WithoutComponent(lambda: Bundle.load(finished / "exp/demo/model"), atlas, 1)
+    without = without_component(Bundle.load(finished / "exp/demo/model"), atlas, 1)
     gates = torch.cat(without.gates([Place(*pair) for pair in atlas.places.tolist()]), dim=1)
     expected = np.maximum(0, atlas.gates - np.outer(atlas.weights[:, 1], atlas.components[1]))
     np.testing.assert_allclose(gates, expected, atol=1e-5)

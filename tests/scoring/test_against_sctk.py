@@ -7,7 +7,7 @@ from random import Random
 
 import pytest
 
-from espnet_geo.data.kaldi import read_texts
+from espnet_geo.formats.kaldi import read_texts
 from espnet_geo.scoring.alignment import align
 from espnet_geo.scoring.significance import matched_pairs
 from espnet_geo.scoring.word_errors import WordErrors

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from espnet_geo.data.utterance import Utterance
+from espnet_geo.formats.utterance import Utterance
 from espnet_geo.geo.places import Place
+from espnet_geo.recipe.studies.atlas import Atlas
+from espnet_geo.recipe.studies.words import word_changes
 from espnet_geo.scoring.alignment import align
-from espnet_geo.scoring.atlas import Atlas
 from espnet_geo.scoring.evaluation import EvaluationSet
 from espnet_geo.scoring.significance import MatchedPairs, bootstrap_interval, matched_pairs
-from espnet_geo.scoring.word_changes import word_changes
 from espnet_geo.scoring.word_errors import References
 from tests.helpers import write_tables
 

@@ -7,13 +7,13 @@ import torch
 from espnet2.schedulers.warmup_lr import WarmupLR
 
 from espnet_geo.backbones.loading import load_backbone
-from espnet_geo.data import kaldi
-from espnet_geo.data.speech import waveforms
+from espnet_geo.corpus.speech import waveforms
 from espnet_geo.errors import InputError
-from espnet_geo.nn.heads.base import HeadSettings
-from espnet_geo.nn.heads.regression import CoordinateHead
+from espnet_geo.formats import kaldi
+from espnet_geo.nn.heads import HeadSettings
+from espnet_geo.nn.heads.crh import Crh
 from espnet_geo.training.encoder_cache import EncoderCache
-from espnet_geo.training.head import Stretches, train_head
+from espnet_geo.training.heads import CropSampler, train_head
 from espnet_geo.training.schedule import HeadSchedule
 from tests.helpers import FLANDERS
 
@@ -27,15 +27,16 @@ def stretches(tmp_path):
     lengths = 10 * np.arange(1, 50)
     np.repeat(coords, lengths, axis=0).astype(np.float16).tofile(tmp_path / "cache.f16")
     starts = (lengths.cumsum() - lengths).tolist()
-    speakers = list(zip(starts, lengths.tolist(), FLANDERS.unscale(coords), strict=True))
+    spans = zip(starts, lengths.tolist(), FLANDERS.unscale(coords), strict=True)
+    speakers = [(*span, "cache.f16") for span in spans]
     index = {"width": 2, "frames_per_second": 5, "speakers": speakers}
     (tmp_path / "cache.json").write_text(json.dumps(index))
-    return Stretches(EncoderCache(tmp_path / "cache.json"), SCHEDULE, "cpu")
+    return CropSampler(EncoderCache(tmp_path / "cache.json"), SCHEDULE, "cpu")
 
 
 def trained(stretches, checkpoint, schedule=SCHEDULE):
     torch.manual_seed(0)
-    head = CoordinateHead(2, HeadSettings())
+    head = Crh(2, HeadSettings())
     return train_head(head, stretches, stretches, FLANDERS, schedule, 0, checkpoint)
 
 
@@ -77,7 +78,7 @@ def test_the_default_schedule_is_espnets():
 
 
 def test_a_head_whose_error_is_never_a_number_fails(stretches, tmp_path):
-    head = CoordinateHead(2, HeadSettings())
+    head = Crh(2, HeadSettings())
     torch.nn.init.constant_(next(head.parameters()), torch.nan)
     with pytest.raises(InputError, match="NaN in every epoch"):
         train_head(head, stretches, stretches, FLANDERS, SCHEDULE, 0, tmp_path / "c.pth")

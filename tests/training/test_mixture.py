@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from espnet_geo.data import kaldi
-from espnet_geo.data.compose import draw_pairs
-from espnet_geo.data.speech import store_features
+from espnet_geo.corpus.compose import draw_pairs
+from espnet_geo.corpus.speech import store_features
 from espnet_geo.errors import InputError
+from espnet_geo.formats import kaldi
 from espnet_geo.scoring.word_errors import WordErrors
 from espnet_geo.training.mixture import MixedExamples, Mixture
 

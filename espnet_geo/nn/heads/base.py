@@ -2,63 +2,69 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-
-@dataclass(frozen=True)
-class HeadSettings:
-    pooling_heads: int = 2
-    scorer_hidden: int = 160  # makes the paper's 150k parameters on a 512-wide encoder
-    hidden: int = 64
-    block: int | None = None  # the encoder block that it reads, from 1; None is the last
+from espnet_geo.geo.bounds import Bounds
+from espnet_geo.nn.heads import HeadSettings
 
 
-class Evidence(NamedTuple):
-    """What a head keeps of each stretch of speech."""
+class PooledStats(NamedTuple):
+    """The attentive pooling of each stretch of speech."""
 
     means: Tensor  # (stretches, pooling heads, width)
     log_weights: Tensor  # (stretches, pooling heads): the softmax's denominators
     frames: Tensor  # (stretches,)
 
-    def row(self, index: int) -> "Evidence":
-        return Evidence(*(part[index : index + 1] for part in self))
+    def row(self, index: int) -> "PooledStats":
+        return PooledStats(*(part[index : index + 1] for part in self))
 
 
-def merge(parts: Sequence[Evidence]) -> Evidence:
-    """Exactly the evidence of all these stretches' frames in a row."""
+def merge(parts: Sequence[PooledStats]) -> PooledStats:
+    """Exactly the statistics of all these stretches' frames in a row."""
     means, log_weights, frames = map(torch.cat, zip(*parts, strict=True))
     mean = (log_weights.softmax(dim=0)[..., None] * means).sum(dim=0, keepdim=True)
-    return Evidence(mean, log_weights.logsumexp(dim=0, keepdim=True), frames.sum(0, keepdim=True))
+    return PooledStats(
+        mean, log_weights.logsumexp(dim=0, keepdim=True), frames.sum(0, keepdim=True)
+    )
 
 
-def attend(values: Tensor, scores: Tensor, lengths: Tensor) -> Evidence:
+def attend(values: Tensor, scores: Tensor, lengths: Tensor) -> PooledStats:
     """values is (stretches, frames, width), and scores (stretches, frames, pooling heads)."""
     padding = torch.arange(values.size(1), device=values.device) >= lengths[:, None]
     scores = scores.masked_fill(padding[..., None], -math.inf)
-    return Evidence(scores.softmax(dim=1).mT @ values, scores.logsumexp(dim=1), lengths)
+    return PooledStats(scores.softmax(dim=1).mT @ values, scores.logsumexp(dim=1), lengths)
 
 
 class Head(nn.Module):
+    has_radius = False
+
     def __init__(self, width: int, settings: HeadSettings) -> None:
         super().__init__()
         self.settings = settings
 
-    def evidence(self, frames: Tensor, lengths: Tensor) -> Evidence:
+    def pool(self, frames: Tensor, lengths: Tensor) -> PooledStats:
         raise NotImplementedError
 
-    def point(self, evidence: Evidence) -> Tensor:
+    def point(self, stats: PooledStats) -> Tensor:
         """(stretches, 2) in [-1, 1]."""
         raise NotImplementedError
 
-    def radius_km(self, evidence: Evidence) -> Tensor | None:
-        return None
+    def set_bounds(self, bounds: Bounds) -> None:
+        """Take note of the bounding box, before training."""
 
-    def loss(self, evidence: Evidence, targets: Tensor) -> Tensor:
+    def radius_km(self, stats: PooledStats) -> Tensor:
+        """With `has_radius`: how far off each point may be."""
+        raise NotImplementedError
+
+    def calibrate(self, errors_km: Tensor, radii_km: Tensor, frames: Tensor) -> None:
+        """With `has_radius`: fit the radius to the errors on dev."""
+        raise NotImplementedError
+
+    def loss(self, stats: PooledStats, targets: Tensor) -> Tensor:
         raise NotImplementedError
 
     def forward(self, frames: Tensor, lengths: Tensor) -> Tensor:
-        return self.point(self.evidence(frames, lengths))
+        return self.point(self.pool(frames, lengths))

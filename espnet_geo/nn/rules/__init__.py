@@ -1,4 +1,4 @@
-"""The kinds of adapter. The rule `gc_lora` is the class `GcLora` in the file of that name."""
+"""The registry of adapters. The rule `gc_lora` is the class `GcLora` in gc_lora.py."""
 
 from pkgutil import iter_modules, resolve_name
 

@@ -13,7 +13,7 @@ from espnet_geo.nn.rules.lora import Lora
 
 
 class Regional(Lora):
-    needs_place = True
+    needs_place = by_region = True
     places: Tensor
     blocks: Tensor
     half_span_km: Tensor

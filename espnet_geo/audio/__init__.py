@@ -1,0 +1,1 @@
+"""Recordings: decoding them, voice activity detection, and Kaldi's features."""

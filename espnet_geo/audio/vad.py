@@ -1,0 +1,74 @@
+"""Voice activity detection (VAD), with Silero."""
+
+from collections.abc import Iterator, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+import soundfile
+import torch
+
+from espnet_geo.audio.reading import SAMPLE_RATE
+
+FRAME_SAMPLES = 512  # Silero's
+# Silero starts afresh in each block. Left to run for a minute, it can drift and lose speech.
+BLOCK_FRAMES = 128
+THRESHOLD = 0.3  # under Silero's 0.5, as lost speech costs more than a spare segment
+PAUSE_SECONDS, MARGIN_SECONDS, LEAST_SPEECH_SECONDS = 0.3, 0.2, 0.15
+# Each microphone hears the others' speakers too, but more faintly.
+CROSSTALK_DB, LOUDNESS_FRAMES = 6.0, 15
+
+Span = tuple[float, float]
+
+
+@cache
+def _silero() -> tuple[Any, Any]:
+    threads = torch.get_num_threads()
+    import silero_vad  # which leaves torch one thread
+
+    torch.set_num_threads(threads)
+    return silero_vad, silero_vad.load_silero_vad(sequence=True)
+
+
+def _speech_probs(sound: soundfile.SoundFile, span: Span) -> np.ndarray:
+    """(2, frames): the probability of speech, and the power."""
+    first, last = (round(time * SAMPLE_RATE) for time in span)
+    sound.seek(first)
+    parts = [np.zeros((2, 0), np.float32)]
+    for block in sound.blocks(BLOCK_FRAMES * FRAME_SAMPLES, frames=last - first, dtype="float32"):
+        power = np.add.reduceat(block**2, np.arange(0, len(block), FRAME_SAMPLES))
+        parts.append(np.stack([_silero()[1].audio_forward(block), power]))
+    return np.concatenate(parts, axis=1)
+
+
+def _spans(speech: np.ndarray, within: Span, cap: float, longest_pause: float) -> Iterator[Span]:
+    """Neighbours are joined up to the cap, as a recogniser gains from context."""
+    found = _silero()[0].get_speech_timestamps_from_probs(
+        speech.tolist(),
+        threshold=THRESHOLD,
+        min_speech_duration_ms=1000 * LEAST_SPEECH_SECONDS,
+        max_speech_duration_s=cap,
+        min_silence_duration_ms=1000 * PAUSE_SECONDS,
+        speech_pad_ms=1000 * MARGIN_SECONDS,
+    )
+    joined: list[list[float]] = []
+    for piece in found:
+        start, end = (min(within[0] + piece[k] / SAMPLE_RATE, within[1]) for k in ("start", "end"))
+        if joined and start - joined[-1][1] <= longest_pause and end - joined[-1][0] <= cap:
+            joined[-1][1] = end
+        else:
+            joined.append([start, min(end, start + cap)])
+    return ((round(start, 3), round(end, 3)) for start, end in joined if end - start > 0.001)
+
+
+def find_speech(
+    sounds: Sequence[soundfile.SoundFile], within: Span, cap: float, longest_pause: float
+) -> list[list[Span]]:
+    """For each channel, the stretches in which it is its own speaker who is heard."""
+    speech, power = np.stack([_speech_probs(sound, within) for sound in sounds], axis=1)
+    if len(sounds) > 1:
+        from scipy.ndimage import uniform_filter1d  # slow to import
+
+        loudness = uniform_filter1d(power, LOUDNESS_FRAMES, axis=1)
+        speech[loudness * 10 ** (CROSSTALK_DB / 10) < loudness.max(axis=0)] = 0
+    return [list(_spans(own, within, cap, longest_pause)) for own in speech]

@@ -1,0 +1,292 @@
+"""A stock ESPnet hybrid CTC/attention model, in the pieces that two passes need."""
+
+import copy
+import math
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import humanfriendly
+import numpy as np
+import torch
+import yaml
+from espnet2.legacy.nets.pytorch_backend.transformer.repeat import MultiSequential
+from espnet2.legacy.nets.pytorch_backend.transformer.subsampling import check_short_utt
+from torch import Tensor
+
+from espnet_geo.audio.reading import SAMPLE_RATE
+from espnet_geo.backbones.base import (
+    NO_CHOICES,
+    Backbone,
+    Choices,
+    Fetch,
+    Loss,
+    TrainingDefaults,
+    Vocabulary,
+    padded,
+)
+from espnet_geo.backbones.espnet.fast_layers import with_fast_layers
+from espnet_geo.backbones.espnet.files import (
+    CONFIG,
+    SAFE_WEIGHTS,
+    SAVED_FILES,
+    WEIGHTS,
+    espnet_files,
+    find_config,
+    read_config,
+    side_files,
+)
+from espnet_geo.backbones.espnet.tokens import EspnetTokens
+from espnet_geo.corpus.speech import FEATURES_PER_SECOND
+from espnet_geo.errors import InputError, first_line
+from espnet_geo.files import copy_file, read_mapping, replacing, write_text
+from espnet_geo.nn.cpu_kernels import linear
+from espnet_geo.nn.low_rank import set_lengths
+from espnet_geo.nn.scorers.cached_decoder import Attention, Block, CachedDecoder
+from espnet_geo.nn.targets import LayerNames
+from espnet_geo.nn.view import view
+from espnet_geo.nn.weights import State, load_strictly, read_weights, write_weights
+
+FBANK_PITCH_SIZE = 83
+_READ_PADDING = (
+    "LegacyRelPositionalEncoding",
+    "ConvolutionalPositionalEmbedding",
+    "MultiLayeredConv1d",
+    "Conv1dLinear",
+    "FastSelfAttention",
+)
+
+
+def _attention(layer: Any) -> Attention:
+    projections = (layer.linear_q, layer.linear_k, layer.linear_v, layer.linear_out)
+    return Attention(layer.h, *projections, layer.q_norm, layer.k_norm)
+
+
+def cached(decoder: Any, memories: Sequence[Tensor], lengths: Tensor) -> CachedDecoder:
+    """ESPnet's Transformer decoder, or the cascaded model's with its second cross-attention."""
+    decoder, names = with_fast_layers(view(decoder)), ("self_attn", "src_attn", "multi_attn")
+    embedding, positions = decoder.embed
+
+    def block(layer: Any) -> Block:
+        attentions = [_attention(getattr(layer, name)) for name in names[: 1 + len(memories)]]
+        norms = [getattr(layer, f"norm{n + 1}") for n in range(len(attentions) + 1)]
+        return Block(norms, attentions, layer.feed_forward)
+
+    def embed(tokens: Tensor, position: int) -> Tensor:
+        x: Tensor = embedding(tokens) * positions.xscale
+        positions.extend_pe(x.new_empty(1, position + 1))
+        return x.add_(positions.pe[0, position])
+
+    def output(x: Tensor, _: int) -> Tensor:
+        logits: Tensor = decoder.output_layer(decoder.after_norm(x))
+        return logits
+
+    return CachedDecoder(decoder, [*map(block, decoder.decoders)], embed, output, memories, lengths)
+
+
+class EspnetBackbone(Backbone):
+    title = "ESPnet's Conformer, E-Branchformer and Transformer"
+    saved_files = SAVED_FILES
+    layer_names = LayerNames(
+        # Both passes share the subsampling, and positions are projected once for a whole batch.
+        adaptable=r"(subtitle_)?(encoder|decoder)\.(?!embed\.)(?!.*linear_pos$).*",
+        front_end=r"encoder\.embed\.(conv|out)",
+        attention_output=r"encoder\..*\.(self_)?attn\.linear_out",
+        attention_query_value=r"encoder\..*\.(self_)?attn\.linear_[qv]",
+    )
+    default_config = "espnet"
+    training_defaults = (
+        TrainingDefaults(1, passes=10, rank=16, lr=2e-3, batch_seconds=20),
+        TrainingDefaults(10, passes=8, rank=32, lr=2e-3, batch_seconds=40, finetuning_passes=2),
+        TrainingDefaults(50, passes=8, rank=64, lr=1e-3, batch_seconds=160, finetuning_passes=3),
+        TrainingDefaults(
+            math.inf, passes=6, rank=128, lr=1e-3, batch_seconds=640, finetuning_passes=3
+        ),
+    )
+    float32_parts = ("frontend", "normalize")
+    _unpacked: tuple[str, ...] = ("ctc.", "encoder.embed.")
+
+    @classmethod
+    def describes(cls, config: Mapping[str, Any]) -> bool:
+        """Whether these settings are of this family."""
+        return True
+
+    @classmethod
+    def recognises(cls, folder: Path) -> bool:
+        config = find_config(folder)
+        return bool(config and cls.describes(read_mapping(config)))
+
+    @classmethod
+    def files(cls, folder: Path) -> list[Path]:
+        config, weights = espnet_files(folder)
+        named = (Path(section[key]) for section, key, _ in side_files(read_config(config)))
+        return [config, weights, *filter(Path.is_file, named)]
+
+    @classmethod
+    def download_weights(cls, folder: Path, fetch: Fetch) -> None:
+        fetch(["*.pth", f"*{SAFE_WEIGHTS}"])
+
+    @classmethod
+    def load(cls, folder: Path, choices: Choices) -> Self:
+        config, weights = espnet_files(folder)
+        return cls(read_config(config), config.parent, choices).with_weights(weights, config)
+
+    def with_weights(self, weights: Path, config: Path) -> Self:
+        self.config["init"] = None
+        load_strictly(self.model, read_weights(weights)[0], weights, config)
+        return self
+
+    def __init__(
+        self,
+        config: Mapping[str, Any],
+        origin: object = "the model's settings",
+        choices: Choices = NO_CHOICES,
+    ) -> None:
+        """An untrained model. `origin` names the configuration in messages."""
+        self.origin = origin
+        try:
+            self._build(config, choices)
+        except Exception as error:  # ESPnet reports bad settings with many types
+            raise InputError(f"{origin}: {first_line(error)}") from error
+        model = self.model.float().eval().requires_grad_(False)
+        self.width, self.blocks = int(model.encoder.output_size()), len(model.encoder.encoders)
+        self.stride = self._reach_and_stride[1]
+        self._memories = sum(name.endswith("src_attn") for name, _ in model.named_modules())
+        self.takes_features = model.frontend is None
+        if self.takes_features:
+            # 83 is ESPnet's `fbank_pitch`, which Kaldi would have to compute.
+            is_known = self.config["input_size"] == FBANK_PITCH_SIZE
+            self.sample_rate = SAMPLE_RATE if is_known else None
+            self.features_per_second = FEATURES_PER_SECOND
+        else:
+            rate = self.config["frontend_conf"].get("fs", SAMPLE_RATE)
+            self.sample_rate = int(humanfriendly.parse_size(str(rate)))
+            self.features_per_second = self.sample_rate / model.frontend.hop_length
+
+    def _build(self, config: Mapping[str, Any], choices: Choices) -> None:
+        from espnet_geo.backbones.espnet.config import build_model, model_config  # slow to import
+
+        self.config = model_config(config)
+        self.model = model = build_model(self.config)
+        self.tokens = EspnetTokens(self.config)
+        self.vocabulary = Vocabulary(model.vocab_size, model.sos, model.eos, blank=0)
+        self.has_ctc, self.has_decoder = model.ctc is not None, model.decoder is not None
+        # An E-Branchformer may have only its gated MLP.
+        wide = "feed_forward*" if model.encoder.encoders[0].feed_forward else "cgmlp"
+        self.default_targets = [f"encoder.*.{wide}"]
+        if self.has_decoder:
+            self.default_targets.append("src_attn")
+        self.default_search = {}
+
+    def trainer_settings(self) -> dict[str, Any]:
+        return self.config
+
+    def save_config(self, folder: Path, portable: bool = True) -> None:
+        """Write the configuration, and beside it the files that it names.
+
+        Stock ESPnet reads paths from the current folder, so it needs `portable=False`.
+        """
+        config = copy.deepcopy(self.config)
+        for section, key, name in side_files(config):
+            if Path(section[key]).is_file():
+                copy_file(Path(section[key]), folder / name)
+            else:
+                self._write_statistics(folder / name)
+            section[key] = name if portable else str(folder.absolute() / name)
+        write_text(folder / CONFIG, yaml.safe_dump(config, allow_unicode=True))
+
+    def _write_statistics(self, path: Path) -> None:
+        mean, spread = (self.model.normalize.get_buffer(n).cpu().numpy() for n in ("mean", "std"))
+        with replacing(path) as scratch:
+            np.savez(scratch, count=1, sum=mean, sum_square=spread**2 + mean**2)
+
+    def save(self, folder: Path, state: State | None = None, portable: bool = False) -> None:
+        self.save_config(folder, portable)
+        weights = folder / (SAFE_WEIGHTS if portable else WEIGHTS)
+        write_weights(weights, state or self.model.state_dict())
+
+    def _features(self, speech: Tensor) -> Tensor | None:
+        features, frontend = speech, self.model.frontend
+        if frontend is not None:
+            if len(speech) < frontend.stft.n_fft:
+                return None
+            features = frontend(speech[None], torch.tensor([len(speech)]))[0][0]
+        elif speech.ndim == 1:
+            from espnet_geo.audio.fbank_pitch import extract  # slow to import
+
+            features = torch.from_numpy(extract(speech.cpu().numpy())).to(self.device)
+        elif (size := self.config["input_size"]) != speech.size(1):
+            raise InputError(f"{self.origin}: takes {size} features a frame, not {speech.size(1)}")
+        too_short, _ = check_short_utt(self.model.encoder.embed, len(features))
+        return None if too_short else features
+
+    def subsample(self, features: Tensor, model: Any = None) -> Tensor:
+        batch = features[None].to(self.device, copy=True)  # normalisation works in place
+        if self.model.normalize is not None:
+            batch, _ = self.model.normalize(batch, torch.tensor([len(features)]))
+        embed = (model or self.model).encoder.embed
+        # (1, channels, frames, bins); the convolutions are fastest with the channels innermost.
+        image = batch[:, None].to(embed.out.weight.dtype).to(memory_format=torch.channels_last)
+        frames = embed.conv(image)[0].transpose(0, 1).flatten(1)
+        return linear(frames, embed.out.weight, embed.out.bias)
+
+    def subsample_all(self, features: Sequence[Tensor], model: Any = None) -> list[Tensor]:
+        """Into one buffer: small results left between the large images would fragment the heap."""
+        lengths = self._subsampled(torch.tensor([*map(len, features)])).tolist()
+        buffer = torch.empty(sum(lengths), self.width, dtype=self.dtype, device=self.device)
+        parts = zip(buffer.split(lengths), features, strict=True)
+        return [frames.copy_(self.subsample(utterance, model)) for frames, utterance in parts]
+
+    @cached_property
+    def _reach_and_stride(self) -> tuple[int, int]:
+        """How many feature frames an encoder frame covers, and how many it moves on."""
+        reach = stride = 1
+        for layer in self.model.encoder.embed.conv:
+            if isinstance(layer, torch.nn.Conv2d):
+                reach += (layer.kernel_size[0] - 1) * stride
+                stride *= layer.stride[0]
+        return reach, stride
+
+    def _subsampled(self, lengths: Tensor) -> Tensor:
+        reach, stride = self._reach_and_stride
+        return (lengths - reach) // stride + 1
+
+    def frame_clock(self) -> tuple[float, float]:
+        reach, stride = self._reach_and_stride
+        return (reach - 1) / 2 / self.features_per_second, stride / self.features_per_second
+
+    @cached_property
+    def _depends_on_padding(self) -> bool:
+        return any(type(part).__name__ in _READ_PADDING for part in self.model.encoder.modules())
+
+    def encode(
+        self, model: Any, frames: Sequence[Tensor], block: int | None = None
+    ) -> list[Tensor]:
+        shortened = {"embed": self.model.encoder.embed.pos_enc}
+        if block:
+            shortened["encoders"] = MultiSequential(*list(model.encoder.encoders)[:block])
+        encoder = with_fast_layers(view(model.encoder, shortened))
+        rows, lengths = padded(frames)
+        set_lengths(encoder, lengths)
+        encoded, _, _ = encoder(rows, lengths.cpu(), ctc=self.model.ctc)
+        if isinstance(encoded, tuple):  # the second item holds intermediate CTC outputs
+            encoded = encoded[0]
+        return [row[:length] for row, length in zip(encoded, map(len, frames), strict=True)]
+
+    def decoder(self, model: Any, encoded: Tensor, lengths: Tensor) -> CachedDecoder:
+        return cached(model.decoder, [encoded], lengths)
+
+    def ctc_logits(self, encoded: Tensor) -> Tensor:
+        layer = self.model.ctc.ctc_lo
+        return linear(encoded, layer.weight, layer.bias).float()
+
+    def loss(
+        self, model: Any, features: Tensor, lengths: Tensor, text: Tensor, text_lengths: Tensor
+    ) -> Loss:
+        model = view(model, {"frontend": None})
+        if model.decoder is not None:
+            model.criterion_att.normalize_length = False
+        set_lengths(model, self._subsampled(lengths))
+        result: Loss = model(features, lengths, text, text_lengths)
+        return result

@@ -1,0 +1,126 @@
+"""The part of an ESPnet configuration that defines a model, and the model built from it."""
+
+import copy
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from espnet2.asr.ctc import CTC
+from espnet2.asr.decoder.transformer_decoder import TransformerDecoder
+from espnet2.asr.encoder.conformer_encoder import ConformerEncoder
+from espnet2.asr.encoder.e_branchformer_encoder import EBranchformerEncoder
+from espnet2.asr.encoder.transformer_encoder import TransformerEncoder
+from espnet2.asr.espnet_model import ESPnetASRModel
+from espnet2.asr.frontend.default import DefaultFrontend
+from espnet2.layers.global_mvn import GlobalMVN
+from espnet2.layers.utterance_mvn import UtteranceMVN
+
+from espnet_geo.backbones.espnet.files import IN_WEIGHTS
+from espnet_geo.errors import InputError
+from espnet_geo.files import read_text
+
+CLASSES: dict[str, dict[str | None, Any]] = {
+    "frontend": {"default": DefaultFrontend, None: None},
+    "normalize": {"utterance_mvn": UtteranceMVN, "global_mvn": GlobalMVN, None: None},
+    "encoder": {
+        "conformer": ConformerEncoder,
+        "transformer": TransformerEncoder,
+        "e_branchformer": EBranchformerEncoder,
+    },
+    "decoder": {"transformer": TransformerDecoder, None: None},
+}
+
+# ESPnet's own defaults.
+_DEFAULTS: dict[str, Any] = {
+    "token_list": None, "token_type": "bpe", "bpemodel": None, "use_preprocessor": False,
+    "input_size": None, "frontend": "default", "frontend_conf": {},
+    "specaug": None, "specaug_conf": {}, "normalize": "utterance_mvn", "normalize_conf": {},
+    "encoder": "rnn", "encoder_conf": {}, "decoder": None, "decoder_conf": {},
+    "ctc_conf": {}, "model": "espnet", "model_conf": {}, "init": None,
+}  # fmt: skip
+
+# The first value is what an absent setting means. Unlisted ones would decode wrongly, or
+# fetch and run code.
+SUPPORTED: dict[str, tuple[object, ...]] = {
+    "model": ("espnet",),
+    **{name: tuple(classes) for name, classes in CLASSES.items()},
+    "preencoder": (None,),
+    "postencoder": (None,),
+    "use_adapter": (False,),
+    "speech_volume_normalize": (None,),
+    "token_type": ("bpe", "char", "word"),
+    "encoder_conf.input_layer": ("conv2d", "conv2d1", "conv2d2", "conv2d6", "conv2d8"),
+    "encoder_conf.ctc_trim": (False,),
+    "decoder_conf.input_layer": ("embed",),
+    "decoder_conf.normalize_before": (True,),
+    "decoder_conf.concat_after": (False,),
+    "model_conf.lang_token_id": (-1,),
+}
+
+
+def model_config(
+    config: Mapping[str, Any],
+    more_defaults: Mapping[str, Any] = {},
+    more_supported: Mapping[str, tuple[object, ...]] = {},
+) -> dict[str, Any]:
+    defaults = _DEFAULTS | dict(more_defaults)
+    model = copy.deepcopy({key: config.get(key, default) for key, default in defaults.items()})
+    for key in model:
+        if key.endswith("_conf"):
+            model[key] = model[key] or {}
+        elif key.endswith("token_list") and isinstance(model[key], str):
+            lines = read_text(Path(model[key])).split("\n")
+            model[key] = [line[0] + line[1:].rstrip() for line in lines if line]
+    if not isinstance(model["token_list"], list):
+        raise InputError(
+            "token_list must list the tokens, as in the config.yaml that training writes"
+        )
+    settings = {**config, **model}
+    for setting, values in {**SUPPORTED, **more_supported}.items():
+        section, _, key = setting.rpartition(".")
+        value = (settings[section] if section else settings).get(key, values[0])
+        if value not in values:
+            raise InputError(f"{setting} is {value!r}; supported: {', '.join(map(repr, values))}")
+    return model | {"use_preprocessor": False}
+
+
+def _part(config: Mapping[str, Any], name: str, **settings: Any) -> Any:
+    kind = CLASSES[name][config[name]]
+    return kind and kind(**config[f"{name}_conf"] | settings)
+
+
+def build_encoding(config: Mapping[str, Any]) -> dict[str, Any]:
+    """The front end, the encoder and the normalisation between them."""
+    frontend: Any = None if config["input_size"] else _part(config, "frontend")
+    bins = config["input_size"] or frontend.output_size()
+    if config["normalize_conf"].get("stats_file") == IN_WEIGHTS:
+        with tempfile.NamedTemporaryFile(suffix=".npz") as neutral:
+            np.savez(neutral.name, count=1, sum=np.zeros(bins), sum_square=np.ones(bins))
+            normalize = _part(config, "normalize", stats_file=neutral.name)
+    else:
+        normalize = _part(config, "normalize")
+    encoder = _part(config, "encoder", input_size=bins)
+    return {"frontend": frontend, "normalize": normalize, "encoder": encoder}
+
+
+def build_ctc(vocab_size: int, width: int, settings: Mapping[str, Any]) -> Any:
+    # Older models name warp-ctc, which computed the same loss and is gone.
+    current = {"ctc_type": "builtin"} if settings.get("ctc_type") == "warpctc" else {}
+    return CTC(vocab_size, width, **{**settings, **current})
+
+
+def build_model(config: Mapping[str, Any]) -> Any:
+    """Without ASRTask, whose import would double a command's start-up."""
+    encoding, vocab_size = build_encoding(config), len(config["token_list"])
+    width = encoding["encoder"].output_size()
+    return ESPnetASRModel(
+        vocab_size,
+        config["token_list"],
+        **encoding,
+        decoder=_part(config, "decoder", vocab_size=vocab_size, encoder_output_size=width),
+        ctc=build_ctc(vocab_size, width, config["ctc_conf"]),
+        **dict.fromkeys(("specaug", "preencoder", "postencoder", "joint_network")),
+        **config["model_conf"],
+    )

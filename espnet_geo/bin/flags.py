@@ -1,0 +1,97 @@
+"""The flags that several commands share, and the options that they give."""
+
+import argparse
+from collections.abc import Callable
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from espnet_geo.text import DEFAULT_NORMALISER, NORMALISERS
+from espnet_geo.transcription.options import FORMATS
+
+
+def boolean(text: str) -> bool:
+    if text.lower() not in ("true", "false"):
+        raise argparse.ArgumentTypeError(f"give true or false, not {text!r}")
+    return text.lower() == "true"
+
+
+def absolute_path(text: str) -> Path:
+    """One spelling, so that records match from any folder. A manifest keeps its own folder."""
+    path = Path(text)
+    return path.parent.resolve() / path.name if path.is_file() else path.resolve()
+
+
+def at_least(least: int) -> Callable[[str], int]:
+    def count(text: str) -> int:
+        if int(text) < least:
+            raise argparse.ArgumentTypeError(f"give {least} or more")
+        return int(text)
+
+    return count
+
+
+def add_switch(parser: argparse._ActionsContainer, flag: str, help: str) -> None:
+    parser.add_argument(flag, type=boolean, nargs="?", const=True, metavar="true|false", help=help)
+
+
+def add_decoding_flags(parser: argparse.ArgumentParser) -> None:
+    add_switch(parser, "--two_pass", "predict each place from the speech; utt2coords is not read")
+    add_search_flags(parser)
+
+
+def add_search_flags(parser: argparse.ArgumentParser) -> None:
+    add_switch(
+        parser, "--greedy", "take the best CTC path or token, which is quick and less accurate"
+    )
+    parser.add_argument("--ngpu", type=int, choices=(0, 1), default=0)
+    parser.add_argument("--dtype", choices=("float32", "bfloat16", "int8"), default="float32")
+    as_in_espnet = "as in ESPnet (default: the bundle's setting)"
+    parser.add_argument(
+        "--batch_size", type=int, metavar="N", help="at most; memory also limits it"
+    )
+    for name in ("beam_size", "nbest"):
+        parser.add_argument(f"--{name}", type=int, metavar="N", help=as_in_espnet)
+    for name in ("ctc_weight", "penalty", "maxlenratio", "minlenratio"):
+        parser.add_argument(f"--{name}", type=float, metavar="X", help=as_in_espnet)
+    add_switch(parser, "--normalize_length", as_in_espnet)
+
+
+def add_corpus_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("reading the corpus")
+    add = group.add_argument
+    add("--places", type=absolute_path, metavar="TABLE", help="coordinates by place name or code")
+    add("--speakers", type=absolute_path, metavar="TABLE", help="places by speaker or recording")
+    add("--audio_dir", type=absolute_path, metavar="DIR", help="audio that is kept elsewhere")
+    add("--include", metavar="PATTERN", help="the transcripts to read, such as '*.eaf'")
+    names = {"nargs": "+", "action": "extend", "metavar": "NAME"}
+    add("--tiers", help="tiers or tier types to read; * is a wildcard", **names)  # type: ignore[arg-type]
+    add("--layer", help="FoLiA's text: heavy (GCND's default), light, phon or a class")
+    add(
+        "--channel", type=at_least(1), metavar="N", help="counted from 1 (default: the mean of all)"
+    )
+    add("--interviewers", help="more speakers or tiers that are interviewers", **names)  # type: ignore[arg-type]
+    add_switch(group, "--keep_interviewers", "use their speech too")
+    add("--normaliser", choices=NORMALISERS, help=f"for all text (default: {DEFAULT_NORMALISER})")
+    add_switch(group, "--skip_faulty", "leave out faulty turns and files, and list them")
+
+
+def add_transcribe_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--format", nargs="+", type=str.lower, choices=FORMATS, help="default: all")
+    add("--turns", type=Path, help="EAF, TextGrid or RTTM, or their folder (default: by the audio)")
+    add_switch(parser, "--ignore_turns", "find the speech anew, whatever lies by the audio")
+    add("--tiers", nargs="+", metavar="NAME", help="those that hold the turns; * is a wildcard")
+    add("--channel", type=at_least(1), metavar="N", help="use only this one (default: the mean)")
+    add_switch(parser, "--channels", "each channel is a speaker")
+    add("--interviewers", nargs="+", metavar="NAME", help="speakers to leave out of the places")
+    add("--pool", choices=("speaker", "recording"), help="one place for each (default: speaker)")
+    add("--place", nargs=2, metavar=("LAT", "LON"), help="known, so not predicted")
+    add("--max_seconds", type=float, metavar="S", help="of a segment (default: 15; Whisper 30)")
+    add("--boundary", type=Path, help="GeoJSON to draw on the map")
+
+
+def given(args: argparse.Namespace, options: type) -> dict[str, Any]:
+    """The fields of a dataclass of options that were given as flags."""
+    values = {option.name: getattr(args, option.name) for option in fields(options)}
+    return {name: value for name, value in values.items() if value is not None}

@@ -1,0 +1,188 @@
+"""Any supported corpus, read, checked, and brought to one form."""
+
+import logging
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+
+from espnet_geo.audio.reading import files_behind
+from espnet_geo.corpus import manifest, naming
+from espnet_geo.corpus.drafts import ADVICE
+from espnet_geo.corpus.findings import Dropped, Findings
+from espnet_geo.corpus.metadata import (
+    PlaceTable,
+    SpeakerTable,
+    named_as_interviewer,
+    refuse_unread_coordinates,
+)
+from espnet_geo.corpus.options import CorpusOptions
+from espnet_geo.corpus.provenance import read_provenance
+from espnet_geo.corpus.recordings import check_features, check_recordings, convert_recordings
+from espnet_geo.corpus.sources import KALDI, MANIFEST, CorpusFiles, ReadingChoices
+from espnet_geo.corpus.speech import archives_behind
+from espnet_geo.corpus.split import find_leaks
+from espnet_geo.errors import InputError, Problems
+from espnet_geo.formats.tiers import matches, refuse_unmatched
+from espnet_geo.formats.utterance import SETS, Utterance
+from espnet_geo.geo.places import refuse_swapped, typical_area
+from espnet_geo.grouping import group_by
+from espnet_geo.text import DEFAULT_NORMALISER, NORMALISERS
+
+MAX_TURNS = 5_000_000
+_KALDI_SYMBOL = re.compile(r"(?<!\w)(</?s>|#0)(?!\w)")
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Corpus:
+    utterances: list[Utterance]
+    choices: ReadingChoices  # how it was read
+    dropped: list[Dropped] = field(default_factory=list)
+    files: list[Path] = field(default_factory=list)  # the audio and features read
+
+
+def import_corpus(
+    source: Path,
+    audio_dir: Path,
+    options: CorpusOptions,
+    nj: int = 1,
+    with_places: bool = True,
+    problem_list: Path | None = None,
+) -> Corpus:
+    """Check everything in one report. Audio that is not 16 kHz mono goes into `audio_dir`."""
+    found, findings = CorpusFiles.find(source, options), Findings()
+    speakers = SpeakerTable(found.speakers, findings)
+    turns, choices = found.read(speakers, options, findings, nj, with_places)
+    if rows := [f"{where} ({who})" for where, who in speakers.unused.items()]:
+        log.warning(f"No speech matches {len(rows)} rows, such as {', '.join(rows[:5])}.")
+    if len(turns) > MAX_TURNS:
+        raise InputError(f"{source}: has over {MAX_TURNS:,} turns; choose tiers of whole phrases")
+    choices = _all_choices(found, options, choices)
+    if found.format in (KALDI, MANIFEST):
+        refuse_unmatched("--interviewers", options.interviewers, {turn.speaker for turn in turns})
+    turns = list(_worth_keeping(turns, options, choices, findings))
+    for turn in turns:
+        turn.channel = turn.channel or options.channel
+    # A corpus may have no coordinates at all. Once it has some, a missing one is a fault.
+    if with_places and (found.places or speakers.has_coordinates or any(t.place for t in turns)):
+        places = PlaceTable(found.places, findings)
+        places.locate(turns, findings)
+        if guessed := [f"{name} as {place}" for name, place in places.guessed.items()]:
+            choices["placed by file name"] = f"{len(guessed)}, such as {', '.join(guessed[:3])}"
+        _check_places(turns, findings)
+    elif with_places:
+        if found.format == MANIFEST:
+            refuse_unread_coordinates(found.files[0], manifest.COLUMNS)
+        if found.speakers:
+            refuse_unread_coordinates(found.speakers, SpeakerTable.COLUMNS)
+    if found.format != KALDI:
+        naming.name_recordings([turn for turn in turns if turn.audio])
+        naming.name_speakers(turns, findings)
+    naming.name_channels(turns)
+    check_recordings(turns, findings)
+    check_features(turns, findings)
+    leaks = _check_own_split(turns, findings)
+    files = [path for audio in {turn.audio for turn in turns} for path in files_behind(audio)]
+    files += archives_behind(turn.features for turn in turns)
+
+    def sound_turns() -> list[Utterance]:
+        sound = [t for t in turns if not findings.is_faulty(t) and (t.audio or t.features)]
+        if leaks or not sound or not options.skip_faulty:
+            findings.raise_if_any(problem_list)
+        return sound
+
+    whole_files = all(turn.start == 0 and turn.end is None for turn in turns)
+    convert_recordings(sound_turns(), audio_dir, nj, findings)
+    if not (utterances := sound_turns()):
+        reasons = Counter(dropped.reason for dropped in findings.dropped)
+        left_out = "".join(
+            f"; left out: {reason}" + (f" ({ADVICE[reason]})" if reason in ADVICE else "")
+            for reason in reasons
+        )
+        raise InputError(f"{source}: holds no utterance{left_out}")
+    if found.format != KALDI:
+        naming.name_turns(utterances)
+    naming.order_for_kaldi(utterances)
+    if whole_files:
+        naming.name_recordings_as_utterances(utterances)
+    return Corpus(utterances, choices, findings.dropped, files)
+
+
+def _all_choices(
+    found: CorpusFiles, options: CorpusOptions, choices: ReadingChoices
+) -> ReadingChoices:
+    """A directory that `prepare` wrote keeps the choices that were made then."""
+    usual = {
+        "source": found.source.name,
+        "format": found.format,
+        "normaliser": DEFAULT_NORMALISER,
+        "channel": "the mean of all",
+        "interviewers": "kept" if options.keep_interviewers else "left out",
+    }
+    given = {
+        "normaliser": options.normaliser,
+        "channel": options.channel,
+        "files": options.include,
+        "speaker table": found.speakers and found.speakers.name,
+        "place table": found.places and found.places.name,
+    }
+    earlier = read_provenance(found.files[0]).choices if found.format == KALDI else {}
+    return (
+        usual | earlier | {name: str(value) for name, value in (choices | given).items() if value}
+    )
+
+
+def _worth_keeping(
+    turns: Sequence[Utterance], options: CorpusOptions, choices: ReadingChoices, findings: Findings
+) -> Iterator[Utterance]:
+    """Leave out interviewers, and turns that have no word once they are normalised."""
+    listed = cache(lambda speaker: matches([speaker], options.interviewers))
+    by_name = cache(named_as_interviewer)
+    for turn in turns:
+        interviews = by_name(turn.speaker) if turn.interviewer is None else turn.interviewer
+        turn.text, turn.interviewer = NORMALISERS[choices["normaliser"]](turn.text), None
+        if (interviews or listed(turn.speaker)) and not options.keep_interviewers:
+            findings.drop(turn, "interviewer")
+        elif not turn.text:
+            findings.drop(turn, "no words in the layer" if "layer" in choices else "no words")
+        else:
+            if symbol := _KALDI_SYMBOL.search(turn.text):
+                findings.fault([turn], f"Kaldi reserves the word {symbol[0]}; remove it")
+            yield turn
+
+
+def _check_places(turns: Sequence[Utterance], findings: Findings) -> None:
+    """Refuse slips in coordinates, and give each region one spelling."""
+    at_place = group_by((turn for turn in turns if turn.place), lambda turn: turn.known_place)
+    if at_place:
+        middle, reach_km = typical_area(at_place)
+        for place, said in at_place.items():
+            with findings.on(*said):
+                if place == (0, 0):
+                    raise InputError("`0 0` lies in the ocean; give the place's coordinates")
+                refuse_swapped(place, middle, reach_km)
+    spellings: dict[str, str] = {}
+    regions = group_by(turns, lambda turn: turn.region)
+    for region in sorted(regions, key=lambda region: (-len(regions[region]), region)):
+        tidy = re.sub(r"\s*>\s*", ">", region)
+        tidy = spellings.setdefault(tidy.casefold(), tidy)
+        for turn in regions[region]:
+            turn.region = tidy
+
+
+def _check_own_split(turns: Sequence[Utterance], findings: Findings) -> bool:
+    """Whether the split is unsound, which leaving out a turn would only hide."""
+    sets = group_by((t for t in turns if not findings.is_faulty(t)), lambda turn: turn.subset)
+    if not sets.keys() - {""}:
+        return False
+    for said in group_by(sets.pop("", []), lambda turn: turn.speaker).values():
+        findings.fault(said, f"has no split, as others have; give {', '.join(SETS)}")
+    leaks = Problems()
+    find_leaks({"train": [], "test": []} | sets, leaks)
+    for message in leaks.messages:
+        findings.add(message)
+    return bool(leaks.messages)

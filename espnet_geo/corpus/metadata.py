@@ -1,0 +1,277 @@
+"""What a table's row says about speech, and the tables of speakers and of places."""
+
+import re
+from collections.abc import Collection, Iterable, Sequence
+from functools import lru_cache
+from itertools import pairwise, product
+from pathlib import Path
+
+from espnet_geo.corpus.findings import Findings
+from espnet_geo.errors import InputError
+from espnet_geo.formats.sheets import Columns, Row, read_rows, unknown_columns
+from espnet_geo.formats.utterance import NO_REGION, SET_NAMES, SETS, Utterance
+from espnet_geo.geo.places import Place, parse_place
+from espnet_geo.grouping import group_by
+from espnet_geo.text import clean_text
+
+_CODES = ("kloeke", "kloekecode", "placecode", "placeid")
+_NAMES = ("placename", "location", "locality", "town", "village", "city", "plaats", "woonplaats")
+_RECORDINGS = ("recordingid", "file", "filename", "transcript", "opname")
+_LOCATION = {
+    "lat": ("latitude", "breedtegraad"),
+    "lon": ("longitude", "long", "lng", "lengtegraad"),
+    "region": ("regio", "dialectregion"),
+}
+SPEAKER_COLUMNS = _LOCATION | {
+    "speaker": ("speakerid", "spk", "participant", "informant", "spreker"),
+    "place": _NAMES,
+    "code": _CODES,
+    "role": ("rol",),
+    "split": ("set", "subset", "partition"),
+    "channel": (),
+}
+_ASKERS = "interview(st)?er|enqu[eê]t(eur|rice)|field ?worker|veldwerker|investigator|onderzoeker"
+_INTERVIEWER_ROLES = re.compile(rf"({_ASKERS}|researcher|collector|int|inv|iv|i)[\W\d]*", re.I)
+_INFORMANT_ROLES = re.compile(r"(informant|speaker|spreker|interviewee|participant)[\W\d]*", re.I)
+_INTERVIEWER_NAMES = re.compile(rf"(?i:(?<![a-z])({_ASKERS})|^int(_[a-z]+)?$)|^INT ?\d$")
+_COORDINATE_HEADING = re.compile(
+    r"co[oö]rd|gps|wgs|geom|latit|longit|latlon|easting|northing|breedte|breite"
+    r"|(?<![a-z])(lat|lon|lng)(?![a-z])|^[xy]$",
+    re.IGNORECASE,
+)
+_DEGREES = r"-?1?\d?\d[.,]\d\d+"
+_COORDINATE_CELL = re.compile(rf"\d+ ?°.*[NSEWO]B?|\W*{_DEGREES}[,; ]+{_DEGREES}\W*")
+_KEYS = ("recording", "tier", "speaker")
+_NAME_AND_CODE = re.compile(r"(.+) \((.+)\)")
+
+Rows = list[tuple[str, Row]]  # each with its file and line
+
+
+def named_as_interviewer(name: str) -> bool:
+    return bool(_INTERVIEWER_NAMES.search(name))
+
+
+@lru_cache(4096)
+def _key(name: str) -> str:
+    return clean_text(name).casefold().replace("\\", "/").replace("_", " ")
+
+
+_place = lru_cache(4096)(parse_place)
+_name = lru_cache(4096)(clean_text)
+
+
+def _coordinates(row: Row) -> Place | None:
+    return _place(row.get("lat", ""), row.get("lon", "")) if "lat" in row or "lon" in row else None
+
+
+def _place_name(row: Row) -> str:
+    name, code = row.get("place", ""), row.get("code", "")
+    return _name(f"{name} ({code})" if name and code else name or code)
+
+
+def interviews(row: Row) -> bool | None:
+    """None where the role is absent or not one that we know."""
+    role = row.get("role", "")
+    if _INTERVIEWER_ROLES.fullmatch(role):
+        return True
+    return False if _INFORMANT_ROLES.fullmatch(role) else None
+
+
+def describe(turns: Iterable[Utterance], row: Row) -> None:
+    """Give the turns what a row of SPEAKER_COLUMNS says."""
+    place, subset = _coordinates(row), SET_NAMES.get(row.get("split", "").lower())
+    if "split" in row and not subset:
+        raise InputError(f"split is {row['split']!r}; give {', '.join(SETS)}")
+    if "channel" in row and not re.fullmatch("[1-9][0-9]?", row["channel"]):
+        raise InputError(f"channel is {row['channel']!r}; give its number, counted from 1")
+    name, role = _place_name(row), interviews(row)
+    for turn in turns:
+        repeated = name and _key(name) in map(_key, re.split(r" \(|\)$", turn.place_name))
+        if not repeated and (name or place not in (None, turn.place)):
+            turn.region = NO_REGION if turn.place or turn.place_name else turn.region
+            turn.place, turn.place_name = place, name
+        turn.place = place or turn.place
+        if "region" in row:
+            turn.region = _name(row["region"])
+        if role is not None:
+            turn.interviewer = role
+        if "channel" in row:
+            turn.channel = int(row["channel"])
+        turn.subset = subset or turn.subset
+
+
+def refuse_unread_coordinates(path: Path, columns: Columns) -> None:
+    """Refuse a table with columns that look like coordinates, under headings that are not known."""
+    filled = [(heading, cells) for heading, cells in unknown_columns(path, columns) if cells]
+    suspects = [
+        heading
+        for heading, cells in filled
+        if _COORDINATE_HEADING.search(heading) or all(map(_COORDINATE_CELL.fullmatch, cells))
+    ]
+    for (first, lats), (second, lons) in pairwise(filled):
+        if all(re.fullmatch(_DEGREES, cell) for cell in lats + lons):
+            suspects += [first, second]
+    if suspects:
+        raise InputError(
+            f"{path}: {' and '.join(map(repr, dict.fromkeys(suspects)))} may hold coordinates; "
+            "give those as `lat` and `lon` in degrees, or remove them to train without places"
+        )
+
+
+def _speaker_header_lacks(found: Collection[str]) -> str:
+    return "" if len(found) > 1 and {*_KEYS} & {*found} else "speaker or recording, and a place"
+
+
+class SpeakerTable:
+    """Rows about a speaker, a recording, or one tier or speaker of a recording."""
+
+    COLUMNS = Columns(
+        SPEAKER_COLUMNS | {"recording": _RECORDINGS, "tier": ("tierid", "tiername"), "audio": ()},
+        _speaker_header_lacks,
+    )
+
+    def __init__(self, path: Path | None, findings: Findings) -> None:
+        self.path = path
+        self._rows: dict[tuple[str, str], Rows] = {}
+        self.unused: dict[str, str] = {}  # whom each row is about that no speech has matched
+        self._speakers_in: dict[str, list[str]] = {}
+        for where, row in read_rows(path, self.COLUMNS, findings) if path else ():
+            with findings.at(where):
+                describe([], row)
+                recording = _key(row.get("recording", ""))
+                who = _key(row.get("tier") or row.get("speaker", ""))
+                self._rows.setdefault((recording, who), []).append((where, row))
+                self.unused[where] = " ".join(row[name] for name in _KEYS if name in row)
+                if recording and who and "tier" not in row and not interviews(row):
+                    self._speakers_in.setdefault(recording, []).append(who)
+
+    def row_for(self, recordings: Iterable[str], names: Iterable[str] = ()) -> Row:
+        """What the rows say about someone of these names in a recording of these names.
+
+        A row about both overrides one about the speaker, and that one about the recording.
+        """
+        recordings, names = ([*dict.fromkeys(map(_key, keys))] for keys in (recordings, names))
+        own = self._agreed(product(recordings, names))
+        general = self._agreed(product([""], names))
+        person = self._agreed([("", _key((general | own).get("speaker", "")))])
+        row: Row = {}
+        for layer in (self._agreed(product(recordings, [""])), person, general, own):
+            if layer.keys() & {"lat", "place", "code"}:
+                row = {name: row[name] for name in row.keys() - {"place", "code", *_LOCATION}}
+            row |= layer
+        return row
+
+    @property
+    def has_coordinates(self) -> bool:
+        return any("lat" in row for rows in self._rows.values() for _, row in rows)
+
+    def sole_speaker(self, recordings: Iterable[str]) -> list[str]:
+        """The speaker of a recording for which the table names only one."""
+        names = {who for name in recordings for who in self._speakers_in.get(_key(name), ())}
+        return list(names) if len(names) == 1 else []
+
+    def _agreed(self, keys: Iterable[tuple[str, str]]) -> Row:
+        merged: dict[str, tuple[str, str]] = {}
+        for where, row in (entry for key in keys if any(key) for entry in self._rows.get(key, ())):
+            self.unused.pop(where, None)
+            for name, value in row.items():
+                first, first_where = merged.setdefault(name, (value, where))
+                if _key(first) != _key(value) and name not in ("recording", "tier"):
+                    raise InputError(
+                        f"{where} gives the {name} {value!r} and {first_where} gives {first!r}; "
+                        "keep one, or tell them apart in a `recording` column"
+                    )
+        return {name: value for name, (value, _) in merged.items()}
+
+
+def _place_header_lacks(found: Collection[str]) -> str:
+    lacking = [name for name in ("lat", "lon") if name not in found]
+    return ", ".join(lacking + ["place or code"] * (not {*found} - _LOCATION.keys()))
+
+
+class PlaceTable:
+    """Coordinates and regions, by a place's name or code, or by a recording or speaker."""
+
+    COLUMNS = Columns(
+        _LOCATION
+        | {
+            "place": (*_NAMES, "name", "naam"),
+            "code": (*_CODES, "id"),
+            "recording": _RECORDINGS,
+            "speaker": SPEAKER_COLUMNS["speaker"],
+        },
+        _place_header_lacks,
+    )
+
+    def __init__(self, path: Path | None, findings: Findings) -> None:
+        self.path = path
+        self.guessed: dict[str, str] = {}  # recordings that were placed by their name
+        self._rows: dict[tuple[str, str], Rows] = {}
+        # A gazetteer may have gaps, so a row is checked only once it is used.
+        for where, row in read_rows(path, self.COLUMNS, findings) if path else ():
+            keys = {(column, _key(row[column])) for column in row.keys() - _LOCATION.keys()}
+            for key in keys | {("recording", _key(Path(row.get("recording", "")).stem))}:
+                self._rows.setdefault(key, []).append((where, row))
+
+    def locate(self, turns: Sequence[Utterance], findings: Findings) -> None:
+        """Fill in missing places and regions. A turn that stays without a place is faulty."""
+        open_turns = (t for t in turns if not t.place or (self.path and t.region == NO_REGION))
+        alike = group_by(open_turns, lambda t: (t.place, t.place_name, t.recording, t.speaker))
+        for group in alike.values():
+            with findings.on(*group):
+                if not (group[0].place is None and findings.is_faulty(group[0])):
+                    self._locate(group)
+
+    def _under(self, name: str, *columns: str) -> Rows:
+        return next(filter(None, (self._rows.get((c, _key(name))) for c in columns if name)), [])
+
+    def _rows_for(self, turn: Utterance) -> Rows:
+        if name := turn.place_name:
+            rows = self._under(name, "code", "place")
+            if not rows and (both := _NAME_AND_CODE.fullmatch(name)):
+                # Under another code, a row is about another village of that name.
+                by_name = [
+                    entry for entry in self._under(both[1], "place") if "code" not in entry[1]
+                ]
+                return self._under(both[2], "code") or by_name
+            return rows
+        if turn.place:
+            return []
+        if rows := self._under(turn.speaker, "speaker") or self._under(turn.recording, "recording"):
+            return rows
+        # K311a_1 and Bergen_op_Zoom2 are named after their places. The longest start counts.
+        ends = [end.start() for end in re.finditer(r"[\W_]|(?<=\D\D)\d+$|$", turn.recording)]
+        for start in (turn.recording[:end] for end in reversed(ends)):
+            if not start.isdigit() and (rows := self._under(start, "code", "place")):
+                self.guessed[turn.recording] = start
+                return rows
+        return []
+
+    def _locate(self, turns: Sequence[Utterance]) -> None:
+        first, places = turns[0], {}
+        for where, row in self._rows_for(first):
+            try:
+                places[parse_place(row.get("lat", ""), row.get("lon", ""))] = where, row
+            except InputError as error:
+                if not first.place:
+                    raise InputError(f"{where}: {error}") from error
+        if len(places) == 1:
+            [(place, (_, row))] = places.items()
+            for turn in turns:
+                turn.place = turn.place or place
+                turn.place_name = _place_name(row) if "place" in row else turn.place_name
+                if turn.region == NO_REGION:
+                    turn.region = _name(row.get("region", NO_REGION))
+        elif not first.place:
+            lines = " and ".join(where for where, _ in places.values())
+            ambiguous = f"the name fits two places, at {lines}; use a code, or rename one"
+            raise InputError(ambiguous if places else self._how_to_place(first))
+
+    def _how_to_place(self, turn: Utterance) -> str:
+        if not turn.place_name:
+            return (
+                f"{turn.speaker} in {turn.recording} has no place; "
+                "give lat and lon, or a place's name, in the corpus or in a --speakers table"
+            )
+        mend = f"add it to {self.path}" if self.path else "give a table of them with --places"
+        return f"the place {turn.place_name!r} has no coordinates; {mend}"

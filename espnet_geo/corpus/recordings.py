@@ -1,0 +1,118 @@
+"""A corpus's audio and features: checked against its times, and brought to 16 kHz mono once."""
+
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from espnet_geo.audio.reading import (
+    SAMPLE_RATE,
+    Pipe,
+    Source,
+    clip_end,
+    convert,
+    duration_of,
+    is_plain_audio,
+)
+from espnet_geo.corpus.findings import Findings
+from espnet_geo.corpus.speech import FEATURES_PER_SECOND, latest_time, load_features
+from espnet_geo.errors import InputError
+from espnet_geo.files import replacing, require_space
+from espnet_geo.formats.utterance import Utterance
+from espnet_geo.grouping import group_by
+from espnet_geo.parallel import attempt_all
+
+# In wav.scp, a name with a space or a shell character could be taken for something else.
+_PLAIN_PATH = re.compile(r"[\w/.+@-]+\.(wav|flac)", re.IGNORECASE)
+
+
+class Conversion(NamedTuple):
+    source: Source
+    channel: int | None
+    target: Path
+
+    def run(self) -> float:
+        """Write the target, unless an earlier run has, and return its duration."""
+        if isinstance(self.source, Pipe) or not self.target.exists():
+            with replacing(self.target) as scratch:
+                convert(self.source, scratch, channel=self.channel)
+        return duration_of(self.target)
+
+
+def _fit(turn: Utterance, duration: float) -> float:
+    if not 0 <= turn.start <= (turn.start if turn.end is None else turn.end):
+        raise InputError(f"runs from {turn.start:g} to {turn.end} s; mend the times")
+    end = clip_end(turn.start, turn.end, duration)
+    if end - turn.start < 0.0001:
+        raise InputError(f"starts and ends at {end:g} s; mend the times or remove it")
+    return end
+
+
+def _by_recording(turns: Sequence[Utterance]) -> list[list[Utterance]]:
+    return list(group_by((t for t in turns if t.audio), lambda turn: turn.recording).values())
+
+
+def check_recordings(turns: Sequence[Utterance], findings: Findings) -> None:
+    """Find what the files' headers show, before any time goes into converting them."""
+    for said in _by_recording(turns):
+        if isinstance(audio := said[0].audio, Path):
+            with findings.on(*said):
+                duration = duration_of(audio, latest_time(said), said[0].channel)
+                for turn in said:
+                    with findings.on(turn):
+                        _fit(turn, duration)
+
+
+def _target(first: Utterance, folder: Path) -> Path:
+    """Named after the source's size and date too, so that only a changed file is converted anew."""
+    stat = first.audio.stat() if isinstance(first.audio, Path) else None
+    state = (str(first.audio), first.channel, stat and (stat.st_size, stat.st_mtime_ns))
+    digest = hashlib.sha256(repr(state).encode()).hexdigest()[:10]
+    return folder.absolute() / f"{re.sub(r'[^\w.-]', '_', first.recording)[:50]}.{digest}.wav"
+
+
+def convert_recordings(
+    turns: Sequence[Utterance], folder: Path, nj: int, findings: Findings
+) -> None:
+    """Point the turns at 16 kHz mono audio, in `folder` where need be, and settle their ends."""
+    conversions: dict[Conversion, list[Utterance]] = {}
+    for said in _by_recording(turns):
+        audio, channel = said[0].audio, said[0].channel
+        assert audio
+        if isinstance(audio, Path) and _PLAIN_PATH.fullmatch(str(audio)) and is_plain_audio(audio):
+            _settle(said, audio, duration_of(audio), findings)
+        else:
+            conversion = Conversion(audio, channel, _target(said[0], folder))
+            conversions.setdefault(conversion, []).extend(said)
+    files = [c.source for c in conversions if isinstance(c.source, Path) and not c.target.exists()]
+    size = sum(path.stat().st_size for path in files)
+    require_space(folder, 2 * SAMPLE_RATE * sum(map(duration_of, files)), "the recordings")
+    for conversion, result in attempt_all(Conversion.run, list(conversions), nj, "audio", size):
+        if isinstance(result, InputError):
+            findings.fault(conversions[conversion], result)
+        else:
+            _settle(conversions[conversion], conversion.target, result, findings)
+
+
+def _settle(turns: list[Utterance], audio: Path, duration: float, findings: Findings) -> None:
+    for turn in turns:
+        with findings.on(turn):
+            turn.audio, turn.channel, turn.end = audio, None, _fit(turn, duration)
+
+
+def check_features(turns: Sequence[Utterance], findings: Findings) -> None:
+    """Every matrix must be readable and of one width. Without audio, it gives the duration."""
+    widths: list[tuple[Utterance, int]] = []
+    for turn in (turn for turn in turns if turn.features):
+        with findings.on(turn):
+            frames, width = load_features(turn.features).shape
+            widths.append((turn, width))
+            if turn.audio is None:
+                turn.end = frames / FEATURES_PER_SECOND if turn.end is None else turn.end
+                _fit(turn, turn.end)
+    for usual, _ in Counter(width for _, width in widths).most_common(1):
+        for turn, width in widths:
+            if width != usual:
+                findings.fault([turn], f"has {width} features a frame, and most others {usual}")

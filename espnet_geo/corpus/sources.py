@@ -1,0 +1,171 @@
+"""Telling what kind of corpus a path holds, and reading its turns."""
+
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from espnet_geo.audio.reading import duration_of, files_behind
+from espnet_geo.corpus.findings import UNTRANSCRIBED, Dropped, Findings
+from espnet_geo.corpus.manifest import read_manifest
+from espnet_geo.corpus.metadata import SpeakerTable, describe
+from espnet_geo.corpus.options import CorpusOptions
+from espnet_geo.corpus.transcripts import FORMATS, TranscriptReader, find_transcripts
+from espnet_geo.errors import InputError
+from espnet_geo.files import OWNER_MARK
+from espnet_geo.formats import kaldi, pairing, sheets
+from espnet_geo.formats.utterance import SET_NAMES, Utterance
+from espnet_geo.grouping import group_by
+
+KALDI, MANIFEST = "Kaldi", "manifest"
+ReadingChoices = dict[str, str]
+
+
+def _holds_estimates(path: Path) -> bool:
+    """Whether it is `transcribe`'s table of places, which is nothing to learn from."""
+    with path.open("rb") as file:
+        return path.name == "places.csv" and b"seconds_heard" in file.readline()
+
+
+def _table_in(folder: Path, name: str) -> Path | None:
+    names = [name + suffix for suffix in sheets.SUFFIXES]
+    found = sorted(path for path in folder.iterdir() if path.name.lower() in names)
+    found = [path for path in found if not _holds_estimates(path)]
+    if len(found) > 1:
+        raise InputError(
+            f"{folder}: holds {found[0].name} and {found[1].name}; name the one to use"
+        )
+    return found[0] if found else None
+
+
+def _list_untranscribed(paths: Iterable[Path], used: Collection[Path], findings: Findings) -> None:
+    for path in pairing.audio_without(paths, used):
+        if any((folder / OWNER_MARK).is_file() for folder in path.parents):
+            continue  # a run's own audio, in a work folder that lies in the corpus
+        seconds = 0.0
+        with suppress(InputError):
+            seconds = duration_of(path)
+        findings.dropped.append(Dropped(UNTRANSCRIBED, str(path), 1, seconds))
+
+
+@dataclass(frozen=True)
+class CorpusFiles:
+    """A corpus as found on disk."""
+
+    source: Path
+    format: str
+    files: list[Path]  # the transcripts, the manifest, or the Kaldi directories
+    speakers: Path | None
+    places: Path | None
+
+    @classmethod
+    def find(cls, source: Path, options: CorpusOptions) -> Self:
+        for path in filter(None, (source, options.speakers, options.places, options.audio_dir)):
+            if not path.exists():
+                raise InputError(f"{path}: no such file or folder")
+        folder = source if source.is_dir() else source.parent
+        if kaldi.is_directory(source) or kaldi.split_folders(source):
+            form, files = KALDI, list(kaldi.split_folders(source).values()) or [source]
+        elif source.is_file() and source.suffix.lower() not in FORMATS:
+            form, files = MANIFEST, [source]
+        elif source.is_dir() and not options.include and (table := _table_in(source, "manifest")):
+            form, files = MANIFEST, [table]
+        elif files := find_transcripts(source, options.include):
+            form = " and ".join(sorted({FORMATS[path.suffix.lower()] for path in files}))
+        else:
+            raise InputError(
+                f"{source}: holds no wav.scp, feats.scp or manifest, and no FoLiA, ELAN or Praat "
+                f"file{f' that matches {options.include}' if options.include else ''}"
+            )
+        idle = {
+            KALDI: ("tiers", "layer", "include", "audio_dir"),
+            MANIFEST: ("tiers", "layer", "include"),
+            "FoLiA": (),
+        }
+        for name in idle.get(form, ("layer",)):
+            if getattr(options, name):
+                raise InputError(f"--{name} does not apply to {source} ({form}); leave it out")
+        # A manifest says who speaks, and a table of that name beside it may be about anything.
+        own_speakers = form != MANIFEST and not options.speakers
+        speakers = _table_in(folder, "speakers") if own_speakers else options.speakers
+        return cls(source, form, files, speakers, options.places or _table_in(folder, "places"))
+
+    @property
+    def tables(self) -> list[Path]:
+        """The files that describe the corpus, transcripts aside."""
+        tables = [path for path in (self.speakers, self.places) if path]
+        if self.format == KALDI:
+            return tables + [path for folder in self.files for path in kaldi.table_files(folder)]
+        return tables + (self.files if self.format == MANIFEST else [])
+
+    def searched(self, options: CorpusOptions) -> Iterator[Path]:
+        """The transcripts, and the audio among which they look for theirs."""
+        if self.format not in (KALDI, MANIFEST):
+            yield from self.files
+            files = pairing.files_under(options.audio_dir or self.source)
+            yield from (path for path in files if path.suffix.lower() in pairing.AUDIO_SUFFIXES)
+
+    def read(
+        self,
+        speakers: SpeakerTable,
+        options: CorpusOptions,
+        findings: Findings,
+        nj: int,
+        with_places: bool,
+    ) -> tuple[list[Utterance], ReadingChoices]:
+        if self.format == MANIFEST:
+            turns = read_manifest(self.files[0], options.audio_dir, findings, with_places)
+            used = {path for turn in turns for path in files_behind(turn.audio)}
+            folders = filter(Path.is_dir, sorted({path.parent for path in used}))
+            beside = (path for folder in folders for path in sorted(folder.glob("[!.]*")))
+            _list_untranscribed(beside, used, findings)
+        elif self.format == KALDI:
+            turns = self._read_kaldi(findings, with_places)
+        else:
+            reader = TranscriptReader(self.source, options, speakers, findings)
+            turns = reader.read(self.files, nj)
+            _list_untranscribed(self.searched(options), reader.audio, findings)
+            if self.format == "FoLiA" and not options.include:
+                others = (
+                    *find_transcripts(self.source, "*.eaf"),
+                    *find_transcripts(self.source, "*.TextGrid"),
+                )
+                findings.dropped += [Dropped("file beside FoLiA", str(path), 0) for path in others]
+            tiers = options.tiers or sorted(reader.tiers)
+            return turns, {"layer": ", ".join(sorted(reader.layers)), "tiers": ", ".join(tiers)}
+        if self.speakers:
+            for said in group_by(turns, lambda turn: (turn.recording, turn.speaker)).values():
+                files = [path.name for path in files_behind(said[0].audio)]
+                with findings.on(*said):
+                    describe(said, speakers.row_for([said[0].recording, *files], [said[0].speaker]))
+        return turns, {}
+
+    def _read_kaldi(self, findings: Findings, with_places: bool) -> list[Utterance]:
+        turns, is_split = [], bool(kaldi.split_folders(self.source))
+        for folder in self.files:
+            faults = len(findings.messages)
+            read = kaldi.read_labelled(folder, findings, with_places)
+            for turn in read if is_split and with_places else ():
+                turn.subset = SET_NAMES[folder.name]
+            if len(findings.messages) == faults:
+                texts = kaldi.Table(folder / "text")
+                findings.dropped += [
+                    Dropped("text without speech", f"{texts.where(key)}: {key}")
+                    for key in sorted(texts.keys() - {turn.id for turn in read})
+                ]
+                if all((folder / name).exists() for name in ("segments", "wav.scp")):
+                    recordings = kaldi.Table(folder / "wav.scp")
+                    findings.dropped += [
+                        Dropped(UNTRANSCRIBED, f"{recordings.where(key)}: {key}")
+                        for key in sorted(recordings.keys() - {turn.recording for turn in read})
+                    ]
+            turns += read
+        by_id: dict[str, Utterance] = {}
+        by_recording: dict[str, Utterance] = {}
+        for turn in turns:
+            if (first := by_id.setdefault(turn.id, turn)) is not turn:
+                findings.fault([turn], f"{first.origin} has the same id; rename one")
+            elif (first := by_recording.setdefault(turn.recording, turn)).audio != turn.audio:
+                findings.fault([turn], f"{first.origin} has other audio as {first.recording}")
+        return turns

@@ -1,0 +1,87 @@
+"""What a model hears of an utterance: its samples, or its stored features."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+from omniio import kaldi as archives
+
+from espnet_geo.audio.reading import Source, clip_end, duration_of, open_audio, read_stretch
+from espnet_geo.errors import InputError, Problems, first_line
+from espnet_geo.formats.utterance import Utterance
+from espnet_geo.grouping import group_by
+
+FEATURES_PER_SECOND = 100  # Kaldi's frame shift
+
+
+def load_features(entry: str) -> np.ndarray:
+    """(frames, bins) from a line of feats.scp."""
+    try:
+        matrix = archives.load_mat(entry)
+    except (OSError, RuntimeError, ValueError) as error:
+        raise InputError(
+            f"cannot read the features {entry}: {first_line(error)}; "
+            "write them anew with copy-feats, or remove feats.scp to use the audio"
+        ) from error
+    if not isinstance(matrix, np.ndarray) or matrix.ndim != 2:
+        raise InputError(f"{entry} is no matrix of frames by bins")
+    return matrix
+
+
+def archives_behind(entries: Iterable[str]) -> set[Path]:
+    names = {entry.rpartition(":")[0] or entry for entry in entries if entry[-1:] not in "|"}
+    return set(map(Path, names))
+
+
+def store_features(ark: BinaryIO, key: str, matrix: np.ndarray) -> int:
+    """Append to an open archive, and return the offset for feats.scp."""
+    # An entry is the id, a space, and the matrix that the offset points to.
+    offset = ark.tell() + len(key.encode()) + 1
+    archives.save_ark(ark, {key: matrix})
+    return offset
+
+
+def _audio(utterance: Utterance) -> Source:
+    if utterance.audio is None:
+        raise InputError(f"{utterance.where}: has only features, and the model takes audio")
+    return utterance.audio
+
+
+def waveforms(utterances: Iterable[Utterance], rate: int) -> Iterator[tuple[Utterance, np.ndarray]]:
+    """Each utterance's samples, a recording at a time, so that a pipe runs once."""
+    for audio, stretches in group_by(utterances, _audio).items():
+        with open_audio(audio, rate) as sound:
+            for utterance in stretches:
+                try:
+                    yield utterance, read_stretch(sound, rate, utterance.start, utterance.end)
+                except InputError as error:
+                    raise InputError(f"{utterance.where}: {error}") from error
+
+
+def _matrix(utterance: Utterance) -> np.ndarray:
+    if not utterance.features:
+        raise InputError(f"{utterance.where}: has no feats.scp, and the model takes features")
+    return load_features(utterance.features)
+
+
+def model_inputs(
+    utterances: Iterable[Utterance], rate: int | None
+) -> Iterator[tuple[Utterance, np.ndarray]]:
+    """Samples at `rate`, or for a model without one the stored features."""
+    return waveforms(utterances, rate) if rate else ((u, _matrix(u)) for u in utterances)
+
+
+def latest_time(utterances: Iterable[Utterance]) -> float:
+    return max(max(utterance.start, utterance.end or 0) for utterance in utterances)
+
+
+def check_audio(utterances: Sequence[Utterance], problems: Problems) -> None:
+    """Find missing files and wrong times before hours are spent. Pipes are not run twice."""
+    for audio, stretches in group_by(utterances, lambda utterance: utterance.audio).items():
+        if isinstance(audio, Path):
+            with problems.at(stretches[0].where):
+                duration = duration_of(audio, latest_time(stretches))
+                for utterance in stretches:
+                    with problems.at(utterance.where):
+                        clip_end(utterance.start, utterance.end, duration)

@@ -1,0 +1,107 @@
+"""The record of which speech a model was trained on, so that it is never held out later.
+
+A recording is known by its length and the rise and fall of its level. That survives a new name,
+folder, gain or audio format, and reveals nothing of the speakers or their words.
+"""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from espnet_geo.audio.reading import open_audio, seconds_of
+from espnet_geo.corpus.speech import FEATURES_PER_SECOND, load_features
+from espnet_geo.errors import InputError
+from espnet_geo.files import read_json, write_text
+from espnet_geo.formats.utterance import Utterance
+from espnet_geo.grouping import group_by
+
+TRAINED_SPEECH = "trained_speech.json"
+CONTOUR_BITS, MOST_WRONG_BITS = 64, 6
+PROBE_SECONDS = 2.0
+PADDING_SECONDS = 0.15  # what a codec may add to the length
+LEAST_OVERLAP_SECONDS = 0.05  # neighbouring turns may touch
+
+
+class Heard(NamedTuple):
+    """Stretches of one recording."""
+
+    seconds: float
+    contour: int  # a bit for each step along the recording: whether the level rises
+    spans: list[tuple[float, float]]
+
+
+def _contour(levels: Sequence[float]) -> int:
+    return int.from_bytes(np.packbits(np.diff(levels) > 0).tobytes())
+
+
+def _heard(turns: Sequence[Utterance]) -> Heard:
+    spans = [(round(turn.start, 3), round(turn.start + turn.seconds, 3)) for turn in turns]
+    if not (audio := turns[0].audio):
+        frames = load_features(turns[0].features).mean(axis=1)
+        probes = np.linspace(0, len(frames) - 1, CONTOUR_BITS + 1).astype(int)
+        return Heard(len(frames) / FEATURES_PER_SECOND, _contour(frames[probes].tolist()), spans)
+    with open_audio(audio) as sound:
+        step, levels = sound.frames // (CONTOUR_BITS + 1), []
+        for probe in range(CONTOUR_BITS + 1):
+            sound.seek(probe * step)
+            samples = sound.read(min(step, round(PROBE_SECONDS * sound.samplerate)))
+            levels.append(float(np.square(samples).sum()))
+        return Heard(round(seconds_of(sound), 3), _contour(levels), spans)
+
+
+def _by_recording(turns: Sequence[Utterance]) -> Iterator[tuple[list[Utterance], Heard]]:
+    for own in group_by(turns, lambda turn: turn.audio or turn.features).values():
+        yield own, _heard(own)
+
+
+@dataclass(frozen=True)
+class TrainedSpeech:
+    recordings: Sequence[Heard] = ()
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        """Empty for a model that keeps no such record."""
+        if not (path := folder / TRAINED_SPEECH).exists():
+            return cls()
+        rows = read_json(path)
+        try:
+            return cls(
+                [
+                    Heard(float(seconds), int(contour, 16), [(start, end) for start, end in spans])
+                    for seconds, contour, spans in rows["recordings"]
+                ]
+            )
+        except (KeyError, TypeError, ValueError) as error:
+            raise InputError(f"{path}: is damaged; copy it again") from error
+
+    def write(self, folder: Path) -> None:
+        if rows := [(r.seconds, f"{r.contour:016x}", r.spans) for r in self.recordings]:
+            write_text(folder / TRAINED_SPEECH, json.dumps({"recordings": rows}))
+
+    def adding(self, turns: Sequence[Utterance]) -> "TrainedSpeech":
+        spans: dict[tuple[float, int], set[tuple[float, float]]] = {}
+        for heard in (*self.recordings, *(heard for _, heard in _by_recording(turns))):
+            spans.setdefault((heard.seconds, heard.contour), set()).update(heard.spans)
+        return TrainedSpeech([Heard(*key, sorted(own)) for key, own in sorted(spans.items())])
+
+    def among(self, turns: Sequence[Utterance]) -> set[str]:
+        """The ids of the turns that overlap speech in this record."""
+        if not (known := sorted(self.recordings)):
+            return set()
+        lengths = np.array([heard.seconds for heard in known])
+        contours = np.array([heard.contour for heard in known], np.uint64)
+        found = set()
+        for own, heard in _by_recording(turns):
+            first, last = lengths.searchsorted(heard.seconds + np.array([-1, 1]) * PADDING_SECONDS)
+            wrong_bits = np.bitwise_count(contours[first:last] ^ np.uint64(heard.contour))
+            same = first + np.flatnonzero(wrong_bits <= MOST_WRONG_BITS)
+            starts, ends = np.reshape([span for n in same for span in known[n].spans], (-1, 2)).T
+            for turn, (start, end) in zip(own, heard.spans, strict=True):
+                overlaps = np.minimum(ends, end) - np.maximum(starts, start)
+                if (overlaps > LEAST_OVERLAP_SECONDS).any():
+                    found.add(turn.id)
+        return found

@@ -1,1 +1,0 @@
-"""Corpora in the formats that their owners keep."""

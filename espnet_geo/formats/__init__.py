@@ -1,0 +1,1 @@
+"""File formats, each with its reader beside its writer."""

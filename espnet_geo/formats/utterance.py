@@ -1,0 +1,82 @@
+"""The unit of every corpus: one speaker's stretch of a recording."""
+
+import math
+import re
+from dataclasses import dataclass, field
+
+from espnet_geo.audio.reading import Source
+from espnet_geo.errors import InputError
+from espnet_geo.geo.places import Place
+
+NO_REGION = "unlabelled"
+SETS = ("train", "dev", "test")
+SET_NAMES = {name: name for name in SETS} | {
+    "training": "train", "valid": "dev", "val": "dev", "validation": "dev",
+    "development": "dev", "eval": "test", "testing": "test",
+}  # fmt: skip
+SPEED_PREFIX = re.compile(r"^sp\d+(\.\d+)?-")
+
+_TRACK_SUFFIX = re.compile(r"(-ch\d+|-joined\d+|-faster\d+)+$")
+_CLOCK = re.compile(r"(?:(\d+):)?(\d+):([0-5]?\d(?:\.\d*)?)")
+
+
+@dataclass(slots=True)
+class Utterance:
+    id: str
+    recording: str
+    audio: Source | None  # None where a corpus has only features
+    start: float = 0.0
+    end: float | None = None  # None runs to the end of the recording
+    text: str = ""
+    speaker: str = ""
+    place: Place | None = None
+    region: str = NO_REGION
+    place_name: str = ""
+    subset: str = ""  # one of SETS, where the corpus has its own split
+    features: str = ""  # the line of feats.scp
+    channel: int | None = None  # from 1; None averages the channels
+    interviewer: bool | None = None  # None where the corpus does not say
+    origin: str = field(default="", compare=False)  # file and line, for messages
+
+    @property
+    def where(self) -> str:
+        return f"{self.origin}: {self.id}" if self.id else self.origin
+
+    @property
+    def known_place(self) -> Place:
+        if self.place is None:
+            raise InputError(f"{self.where} has no place; add its latitude and longitude")
+        return self.place
+
+    @property
+    def seconds(self) -> float:
+        if self.end is None:
+            raise InputError(f"{self.where} has no end time; pass it through `espnet-geo prepare`")
+        return self.end - self.start
+
+    @property
+    def session(self) -> str:
+        """The recording, also where a channel or one speaker's turns were taken from it."""
+        return _TRACK_SUFFIX.sub("", self.recording)
+
+
+def _seconds(text: str) -> float:
+    # In 1,234.5 and 1.234,5 the last mark is the decimal one.
+    *whole, fraction = re.split("[.,]", text)
+    if len(whole) > 1 and not ("." in text and "," in text):
+        raise ValueError(text)
+    text = f"{''.join(whole)}.{fraction}" if whole else fraction
+    if clock := _CLOCK.fullmatch(text):
+        return round(3600 * int(clock[1] or 0) + 60 * int(clock[2]) + float(clock[3]), 6)
+    return float(text)
+
+
+def parse_times(start: str, end: str) -> tuple[float, float | None]:
+    """Seconds, or [h:]m:s. An empty start is 0; an end that is empty or -1 runs to the end."""
+    try:
+        first, last = _seconds(start or "0"), _seconds(end or "-1")
+    except ValueError:
+        first = last = math.nan
+    if not (0 <= first < math.inf and (last == -1 or first <= last < math.inf)):
+        raise InputError(f"start {start!r} and end {end!r} must be seconds or h:m:s, in that order")
+    return first, None if last == -1 else last

@@ -1,1 +1,0 @@
-"""One file a format. Each gives text, and writes nothing itself."""

@@ -1,0 +1,114 @@
+"""Matrix products and attention, for inference on a processor.
+
+torch's own float32 product is MKL's, which reaches under half of what oneDNN does on AMD's cores.
+These are the oneDNN operators that torch.compile emits.
+"""
+
+import os
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+# oneDNN and torch each keep a kernel for 1,024 shapes, and every length of speech is another: an
+# hour would cost half a GB. Both read these on first use.
+os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "128")
+os.environ.setdefault("LRU_CACHE_CAPACITY", "32")
+
+_USUAL_ROWS = 256
+
+
+def cpu_has(*features: str) -> bool:
+    return any(torch.cpu.get_capabilities().get(feature) for feature in features)
+
+
+_HAS_ONEDNN = torch.backends.mkldnn.is_available() and cpu_has("avx2")
+HAS_BFLOAT16 = _HAS_ONEDNN and cpu_has("avx512_bf16", "amx_bf16")
+
+
+def suits_onednn(x: Tensor) -> bool:
+    """Those operators have no gradient, and autocast does not know them."""
+    known = x.dtype == torch.float32 or (x.dtype == torch.bfloat16 and HAS_BFLOAT16)
+    is_plain = not (torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"))
+    return _HAS_ONEDNN and x.is_cpu and known and is_plain
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    if not suits_onednn(x):
+        return functional.linear(x, weight, bias)
+    y: Tensor = torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+    return y
+
+
+def add_linear(y: Tensor, x: Tensor, weight: Tensor) -> Tensor:
+    """y + x weight^T, on rows, in one pass over y. It may write into y."""
+    if not suits_onednn(x):
+        return y.addmm_(x, weight.t().to(y.dtype))
+    total: Tensor = torch.ops.mkldnn._linear_pointwise.binary(x, y, weight, None, "add")
+    return total
+
+
+class Int8(NamedTuple):
+    """Each output has its scale, and so has each row of the input: batches change nothing."""
+
+    packed: Tensor
+    scales: Tensor
+    zeros: Tensor
+
+    @classmethod
+    def of(cls, weight: Tensor) -> "Int8":
+        # Without VNNI, pairs of products are summed in 16 bits, which 8-bit weights would overflow.
+        most = 127 if cpu_has("avx512_vnni", "avx_vnni") else 63
+        scales = weight.float().abs().amax(dim=1).clamp(min=1e-12) / most
+        rounded = (weight / scales[:, None]).round().to(torch.int8)
+        packed = torch.ops.onednn.qlinear_prepack(rounded, [_USUAL_ROWS, weight.size(1)])
+        return cls(packed, scales, torch.zeros(len(scales), dtype=torch.long))
+
+    def __call__(self, x: Tensor, bias: Tensor | None) -> Tensor:
+        step = x.abs().amax(dim=-1, keepdim=True).float().clamp_(min=1e-12).div_(127)
+        rounded = (x / step).add_(128.5).to(torch.uint8)
+        y: Tensor = torch.ops.onednn.qlinear_pointwise(
+            rounded, 1.0, 128, *self, None, 1.0, 0, x.dtype, "none", [], ""
+        )
+        step = step.to(x.dtype)
+        return y.mul_(step) if bias is None else torch.addcmul(bias, y, step, out=y)
+
+
+def packed_linear(layer: Any, x: Tensor) -> Tensor:
+    """With the copy of its weight that `prepack_weight` gave the layer, if it has one."""
+    packed, bias = vars(layer).get("packed"), layer._parameters.get("bias")
+    if isinstance(packed, Int8):
+        return packed(x, bias)
+    return linear(x, layer.weight if packed is None else packed, bias)
+
+
+class OneDnnLinear(nn.Linear):
+    """For a view of a model."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return packed_linear(self, x)
+
+
+@torch.no_grad()
+def prepack_weight(layer: Any, int8: bool, has_few_rows: bool) -> None:
+    """Give the layer a second copy of its weight, where one is quicker."""
+    layer.packed = None
+    if int8:
+        layer.packed = Int8.of(layer.weight)
+    elif has_few_rows and suits_onednn(layer.weight):
+        layer.packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight, _USUAL_ROWS)
+
+
+def rows_at(tensor: Tensor, index: Tensor) -> Tensor:
+    """tensor[n, index[n, k]] for all n and k: what take_along_dim gives, several times faster."""
+    offsets = torch.arange(len(index), device=index.device)[:, None] * tensor.size(1)
+    chosen = tensor.flatten(0, 1).index_select(0, (index + offsets).flatten())
+    return chosen.view(*index.shape, *tensor.shape[2:])
+
+
+def attend_head(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None = None) -> Tensor:
+    """One head of one utterance, with the query scaled. On long inputs this beats torch's own."""
+    scores = linear(query.contiguous(), key.contiguous())
+    torch.softmax(scores if bias is None else scores.add_(bias), dim=1, out=scores)
+    return linear(scores, value.t().contiguous())

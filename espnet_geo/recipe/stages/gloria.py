@@ -1,0 +1,30 @@
+"""Stage 7: GLoRIA, and how far its gates vary with the place."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from espnet_geo.files import write_json
+from espnet_geo.recipe.config import Candidate
+from espnet_geo.recipe.experiment import Experiment
+from espnet_geo.recipe.planning import study_file
+from espnet_geo.recipe.stages.lora import adapter_step
+from espnet_geo.workflow.job import Job
+from espnet_geo.workflow.records import Step
+
+
+def plan(run: Experiment) -> Iterator[Step]:
+    yield adapter_step(run, "gloria", run.config.adapter_options(Candidate("gloria")))
+    inputs = [run.part("gloria"), run.data / "train" / "utt2coords"]
+    folder = study_file(run, "gate_spread").parent
+    yield Step("gate_spread", partial(_measure_gates, run), {}, inputs, [folder])
+
+
+def _measure_gates(run: Experiment, _: Job) -> None:
+    from espnet_geo.nn.gate_spread import gate_spread
+    from espnet_geo.recipe.decoding import assemble
+    from espnet_geo.recipe.training import training_regions
+
+    bundle = assemble(run, [run.part("gloria")])
+    assert bundle.adapters
+    spread = gate_spread(bundle.adapters, bundle.coords(list(training_regions(run))))
+    write_json(study_file(run, "gate_spread"), spread | {"rank": bundle.adapters.settings.rank})

@@ -1,0 +1,123 @@
+"""Stage 8: the heads, trained on the frozen encoder's stored output."""
+
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from omniio import kaldi as archives
+
+from espnet_geo.errors import InputError
+from espnet_geo.files import read_json
+from espnet_geo.formats import kaldi
+from espnet_geo.formats.utterance import Utterance
+from espnet_geo.geo.bounds import Bounds
+from espnet_geo.nn.heads import HEADS
+from espnet_geo.recipe.config import Config
+from espnet_geo.recipe.experiment import Experiment
+from espnet_geo.recipe.planning import archives_in
+from espnet_geo.recipe.stages.features import bounds_file
+from espnet_geo.workflow.job import Job
+from espnet_geo.workflow.records import Step, Where
+from espnet_geo.workflow.shards import Once, map_shards
+
+if TYPE_CHECKING:
+    from espnet_geo.backbones.base import Backbone
+
+SHARD_SPEAKERS = 40
+_SETS = ("train", "dev")
+
+log = logging.getLogger(__name__)
+
+
+def cache_folder(run: Experiment, is_early: bool) -> Path:
+    return run.exp / ("early_cache" if is_early else "encoder_cache")
+
+
+def plan(run: Experiment) -> Iterator[Step]:
+    labels = [run.data / name / table for name in _SETS for table in ("utt2spk", "utt2coords")]
+    features, model, cached = (
+        [run.features / name for name in _SETS],
+        run.model_files("finetuned"),
+        set(),
+    )
+    for head, kind in HEADS.items():
+        cache = cache_folder(run, kind.is_early)
+        block = {"block": run.config.early_block} if kind.is_early else {}
+        if cache not in cached:
+            cached.add(cache)
+            inputs = [*model, *labels, *(folder / "feats.scp" for folder in features)]
+            work = partial(_cache_encoder, run, kind.is_early)
+            yield Step(cache.name, work, block, inputs, [cache], bulk_inputs=archives_in(*features))
+        yield Step(
+            head,
+            partial(_train, run, head),
+            settings=asdict(run.config.schedule_of(head)) | {"seed": run.config.seed} | block,
+            inputs=[model[-1], bounds_file(run), *(cache / f"{name}.json" for name in _SETS)],
+            bulk_inputs=cache.glob("*.f16"),
+            folders=[run.exp / head],
+            outputs=[run.part(head), run.summary(head)],
+            where=Where.PROCESS_GROUP,
+            trains=True,
+        )
+
+
+def early_block(config: Config, backbone: "Backbone") -> int:
+    block = max(1, backbone.blocks // 3) if config.early_block is None else config.early_block
+    if not 1 <= block <= backbone.blocks:
+        raise InputError(f"early_block is {block}; give 1 to {backbone.blocks}")
+    return block
+
+
+def _cache_encoder(run: Experiment, is_early: bool, job: Job) -> None:
+    from espnet_geo.backbones.loading import load_backbone
+    from espnet_geo.training.encoder_cache import by_speaker, encode_speakers, write_index
+
+    backbone = Once(partial(load_backbone, run.exp / "finetuned"))
+    on_device = Once(lambda: backbone().to(job.device))
+    block = early_block(run.config, backbone()) if is_early else None
+    folder = cache_folder(run, is_early)
+
+    def encode(name: str, number: int, speakers: Sequence[list[Utterance]]) -> Iterable[Any]:
+        features = archives.load_scp(str(run.features / name / "feats.scp"))
+        path = folder / f"{name}.{number}.f16"
+        return encode_speakers(path, on_device(), speakers, features, block)
+
+    for name in _SETS:
+        stored = kaldi.Table(run.features / name / "feats.scp")
+        speakers = by_speaker(u for u in kaldi.read_directory(run.data / name) if u.id in stored)
+        label, work = f"{folder.name}_{name}", partial(encode, name)
+        encoded = map_shards(job, label, work, speakers, most=SHARD_SPEAKERS)
+        write_index(folder / f"{name}.json", backbone().width, encoded)
+
+
+def _train(run: Experiment, name: str, job: Job) -> None:
+    import torch
+    from espnet2.train.distributed_utils import DistributedOption
+
+    from espnet_geo.backbones.loading import load_backbone
+    from espnet_geo.bundle import save_part
+    from espnet_geo.recipe.training import count_trainable
+    from espnet_geo.training.encoder_cache import EncoderCache
+    from espnet_geo.training.heads import CropSampler, train_head
+    from espnet_geo.training.task import distributed_options
+
+    backbone, bounds = load_backbone(run.exp / "finetuned"), Bounds(**read_json(bounds_file(run)))
+    kind, schedule, seed = HEADS[name], run.config.schedule_of(name), run.config.seed
+    if job.group.size > 1:
+        options = distributed_options(job.group, bool(job.ngpu))
+        DistributedOption(True, **options).init_torch_distributed()
+    torch.manual_seed(seed)
+    block = early_block(run.config, backbone) if kind.is_early else None
+    head = kind.build(backbone.width, replace(kind.settings, block=block))
+    head.set_bounds(bounds)
+    count_trainable(run, job, head.to(job.device), backbone)
+    caches = (EncoderCache(cache_folder(run, kind.is_early) / f"{part}.json") for part in _SETS)
+    train, dev = (CropSampler(cache, schedule, job.device) for cache in caches)
+    checkpoint = run.exp / name / "checkpoint.pth"
+    error_km = train_head(head, train, dev, bounds, schedule, seed, checkpoint, job.group)
+    log.info(f"  mean error on crops of dev speakers: {error_km:.1f} km")
+    if job.group.is_main_process:
+        save_part(run.part(name), kind.part, head, backbone, bounds)

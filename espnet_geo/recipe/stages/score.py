@@ -1,0 +1,199 @@
+"""Stage 10: RESULTS.md, with its tables as CSV and its figures in `results/`."""
+
+from collections.abc import Collection, Iterator, Mapping
+from functools import partial
+from pathlib import Path
+
+from espnet_geo.files import copy_file, files_in, read_json
+from espnet_geo.formats import kaldi
+from espnet_geo.geo.places import Place, centre
+from espnet_geo.nn.heads import HEADS
+from espnet_geo.recipe.experiment import Experiment
+from espnet_geo.recipe.planning import study_file, tables_in
+from espnet_geo.recipe.studies import atlas, cost, location, perturbation, words
+from espnet_geo.recipe.systems import (
+    SYSTEMS,
+    choice_file,
+    choice_text,
+    evaluation_set,
+    held_out_claim,
+    hyp_file,
+    systems_of,
+    write_provenance,
+)
+from espnet_geo.reports.document import Document
+from espnet_geo.reports.table import Cell, ResultTable, markdown_text
+from espnet_geo.scoring import tables
+from espnet_geo.scoring.compare import Scores
+from espnet_geo.scoring.evaluation import EvaluationSet
+from espnet_geo.scoring.tables import Entries, Entry
+from espnet_geo.scoring.word_errors import References
+from espnet_geo.workflow.job import Job
+from espnet_geo.workflow.records import Step
+
+_STUDIES = {"cost": 12, "location": 12, "perturbation": 13, "atlas": 14, "words": 15}
+_MODULES = {
+    "cost": cost,
+    "location": location,
+    "perturbation": perturbation,
+    "atlas": atlas,
+    "words": words,
+}
+
+
+def _current_studies(run: Experiment) -> list[str]:
+    """A study of an earlier model, or with other settings, must not pass for this run's."""
+    steps = (step for study in _MODULES.values() for step in study.plan(run))
+    current = [step.name for step in steps if run.workflow.is_current(step)]
+    return [name for name in current if name != "words" or "atlas" in current]
+
+
+def add_outside(run: Experiment, hyp_files: Mapping[str, Path]) -> None:
+    """Take in other systems' hypotheses, by name. They stay in the tables of later runs."""
+    for name, path in hyp_files.items():
+        References(run.evaluated / "text").hypotheses(path)
+        copy_file(path, hyp_file(run, name))
+
+
+def _outside_systems(run: Experiment) -> list[str]:
+    found = (path.parents[1].name for path in run.exp.glob("decode/*/1best_recog/text"))
+    return sorted(set(found) - SYSTEMS.keys())
+
+
+def _trained(run: Experiment) -> dict[str, str]:
+    """The titles of the steps that train on the corpus."""
+    titles = {"finetuned": "Fine-tuning", "lora": "LoRA"}
+    if run.has_places:
+        titles |= {"gloria": "GLoRIA"} | {name: kind.title for name, kind in HEADS.items()}
+    return titles
+
+
+def _compared_records(run: Experiment) -> dict[str, Path]:
+    """Those of the steps whose settings `compare` shows."""
+    steps = ["finetuned", *(["gloria", "crh"] if run.has_places else ["lora"]), "decode_lora"]
+    return {step.partition("_")[0]: run.workflow.record_file(step) for step in steps}
+
+
+def plan(run: Experiment) -> Iterator[Step]:
+    studies = _current_studies(run) if run.has_places else []
+    systems = systems_of(run)
+    inputs = [
+        *run.note_files,
+        *tables_in(run.evaluated, run.data / "train"),
+        *(hyp_file(run, name) for name in (*systems, *_outside_systems(run))),
+        *(hyp_file(run, name).with_name("coords") for name in systems if systems[name].head),
+        choice_file(run),
+        *map(run.summary, _trained(run)),
+        *_compared_records(run).values(),
+        *files_in(*(study_file(run, name).parent for name in studies)),
+        *filter(None, [run.boundary]),
+    ]
+    if run.has_places:
+        inputs.append(study_file(run, "gate_spread"))
+    work = partial(_score, run, studies)
+    yield Step(
+        "score",
+        work,
+        {"studies": studies},
+        inputs,
+        [run.exp / "results"],
+        reused=run.exp / "RESULTS.md",
+    )
+
+
+def _score(run: Experiment, studies: Collection[str], _: Job) -> None:
+    """`studies` names those whose results are of this model."""
+    test = evaluation_set(run)
+    entries = dict(_entries(run, test))
+    page = Document(run.exp / "RESULTS.md", run.exp / "results", run.note())
+    _write_summary(page, run, test, entries)
+    if run.has_places:
+        tables.write_error_rates(page, test, entries)
+    tables.write_comparison(page, test, entries)
+    tables.write_listings(page, test, entries)
+    _write_parameters(page, run)
+    if run.has_places:
+        _write_gate_spread(page, run)
+        for name in studies:
+            _MODULES[name].write_section(page, run, test)
+        if absent := [f"{name} (stage {n})" for name, n in _STUDIES.items() if name not in studies]:
+            page.say(
+                "## Not run", f"These studies have not been run on this model: {', '.join(absent)}."
+            )
+    errors = {
+        entry.title: test.by_speaker(entry.scored.errors).tolist() for entry in entries.values()
+    }
+    settings = {name: read_json(path)["settings"] for name, path in _compared_records(run).items()}
+    lengths = test.by_speaker(test.words).tolist()
+    Scores(test.fingerprint, run.note(), settings, lengths, errors).write(page.folder)
+    write_provenance(run, page.folder)
+    page.write()
+
+
+def _entries(run: Experiment, test: EvaluationSet) -> Iterator[tuple[str, Entry]]:
+    for name, system in systems_of(run).items():
+        places: dict[str, Place] | None = None
+        if system.head:
+            coords = kaldi.Table(hyp_file(run, name).with_name("coords"))
+            places = {key: kaldi.place_in(coords, key) for key in coords}
+        elif system.places == "centre":
+            middle = centre({utterance.known_place for utterance in test.train})
+            places = {utterance.id: middle for utterance in test.utterances}
+        yield name, Entry(system.title, test.score(hyp_file(run, name)), places)
+    for name in _outside_systems(run):
+        yield name, Entry(f"{name} (outside)", test.score(hyp_file(run, name)))
+
+
+def _write_summary(page: Document, run: Experiment, test: EvaluationSet, entries: Entries) -> None:
+    places = {utterance.place for utterance in test.utterances if utterance.place}
+    origin = f" from {len(places)} places" if places else ""
+    page.say(
+        f"# Results of {markdown_text(run.name)}",
+        markdown_text(run.note()),
+        f"Error rates are in percent, on the {run.config.evaluate_on} set: "
+        f"{test.words.sum():,} words in {len(test.utterances):,} utterances, "
+        f"by {test.speakers.max() + 1} speakers{origin}.\n"
+        f"{held_out_claim(run, run.config.evaluate_on)} Text is normalised with "
+        f"`{test.references.normaliser}`.",
+    )
+    page.table("summary", tables.main_table(test, entries))
+    if not run.has_places:
+        page.say(
+            "There are too few places with coordinates to learn from and hold out, so the adapters "
+            "are plain LoRA, and nothing locates a speaker.\n"
+            "Intervals come from resampling speakers, and mean little where those are few.",
+            choice_text(run),
+        )
+        return
+    page.say(
+        "CRH+GLoRIA is the paper's method, and locates each utterance alone. The rows below it go "
+        'beyond the paper; "by speaker" hears\nup to 60 s of the speaker, which no other row does. '
+        "The gap is that from LoRA to GLoRIA at the true place, if GLoRIA leads.\n"
+        "Intervals come from resampling speakers.",
+        choice_text(run),
+    )
+
+
+def _write_gate_spread(page: Document, run: Experiment) -> None:
+    spread = read_json(study_file(run, "gate_spread"))
+    rows: list[list[Cell]] = [
+        ["A gate's standard deviation, % of its mean", 100 * spread["gates"]],
+        ["Distance of a place's update from the mean update, %", 100 * spread["update"]],
+        [f"Rank channels in use, of {spread['rank']}", spread["components"]],
+    ]
+    page.say(
+        "## How far the gates vary with the place",
+        "Over the training places, as means over the layers. With no distance, GLoRIA is LoRA. "
+        "Whether the differences help shows in the true place's lead over the shuffled one.",
+    )
+    page.table("gate_spread", ResultTable(["Measure", "Value"], rows))
+
+
+def _write_parameters(page: Document, run: Experiment) -> None:
+    counts = {title: read_json(run.summary(stage)) for stage, title in _trained(run).items()}
+    rows: list[list[Cell]] = [
+        [title, count["trainable"], f"{100 * count['trainable'] / count['backbone']:.2f}"]
+        for title, count in counts.items()
+    ]
+    page.say("## Parameters and cost")
+    page.table("parameters", ResultTable(["Trained", "Parameters", "% of backbone"], rows))

@@ -1,0 +1,174 @@
+"""Stage 16: kinds of adapter side by side, in ADAPTERS.md."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from espnet_geo.files import files_in, read_json, write_json
+from espnet_geo.formats import kaldi
+from espnet_geo.formats.utterance import Utterance
+from espnet_geo.geo.places import centre
+from espnet_geo.grouping import group_by
+from espnet_geo.nn.heads import HEADS
+from espnet_geo.recipe.config import Candidate
+from espnet_geo.recipe.experiment import Experiment
+from espnet_geo.recipe.planning import model_with, speech_files, study_file, tables_in
+from espnet_geo.recipe.stages.bundle import save_bundle
+from espnet_geo.recipe.stages.lora import adapter_step
+from espnet_geo.recipe.studies.cost import time_modes, timed_speech
+from espnet_geo.recipe.systems import evaluation_set, search_of, write_provenance
+from espnet_geo.reports.document import Document
+from espnet_geo.reports.table import Cell, ResultTable, interval_text, markdown_text
+from espnet_geo.scoring.evaluation import rate
+from espnet_geo.scoring.significance import bootstrap_interval
+from espnet_geo.scoring.tables import DIFFERENCE, difference
+from espnet_geo.workflow.job import Job
+from espnet_geo.workflow.records import Step, Where
+from espnet_geo.workflow.shards import Once
+
+if TYPE_CHECKING:
+    from espnet_geo.bundle import Bundle
+    from espnet_geo.decoding.locator import Location
+
+_MODES = {"none": None, "true": "true", "label": "region's label", "predicted": "predicted"}
+
+
+def _training_of(run: Experiment, candidate: Candidate) -> Step:
+    """Stages 6 and 7 may have trained this very adapter."""
+    options = run.config.adapter_options(candidate)
+    for rule in ("lora", "gloria"):
+        if options == run.config.adapter_options(Candidate(rule)):
+            return adapter_step(run, rule, options)
+    step = adapter_step(run, f"adapter_{candidate.label}", options)
+    return replace(
+        step, inputs=[*step.inputs, *tables_in(run.data / "train", names=["utt2region"])]
+    )
+
+
+def plan(run: Experiment) -> Iterator[Step]:
+    candidates, folder = run.config.compare_adapters, run.exp / "adapters"
+    heads = [path for path in map(run.part, HEADS) if run.has_places and path.exists()]
+    tables = tables_in(run.evaluated, run.data / "train")
+    for candidate in candidates:
+        yield (training := _training_of(run, candidate))
+        part, own = run.part(training.name), folder / candidate.label
+        yield Step(
+            f"decode_adapter_{candidate.label}",
+            partial(_evaluate, run, part, heads, own),
+            settings=search_of(run),
+            inputs=[*model_with(run, training.name), *heads, *tables],
+            bulk_inputs=speech_files(run.evaluated),
+            folders=[own],
+        )
+    labels = [candidate.label for candidate in candidates]
+    decoded = files_in(*(folder / label / "decode" for label in labels))
+    work, timing = partial(_time, run, labels), study_file(run, "adapters")
+    yield Step("time_adapters", work, {}, decoded, [timing.parent], where=Where.DEVICE_JOB)
+    yield Step(
+        "score_adapters",
+        partial(_write_page, run),
+        settings={"against": [[c.label, c.against] for c in candidates]},
+        inputs=[*run.note_files, *decoded, timing],
+        folders=[run.exp / "adapter_results"],
+        reused=run.exp / "ADAPTERS.md",
+    )
+
+
+def _modes(
+    run: Experiment, bundle: "Bundle", utterances: Sequence[Utterance]
+) -> "dict[str, dict[str, Location] | None]":
+    """Each way in which the adapter can learn the place, with the places that it is then given."""
+    from espnet_geo.decoding.locator import Location
+    from espnet_geo.recipe.training import training_regions
+
+    assert bundle.adapters
+    if not bundle.needs_place:
+        return {"none": None}
+    mode, places = "true", {u.id: u.known_place for u in utterances}
+    if bundle.adapters.rule.by_region:
+        # A label stands for a training place of its region; if that is unseen, for its middle.
+        mode, trained = "label", {region: at for at, region in training_regions(run).items()}
+        for region, members in group_by(utterances, lambda u: u.region).items():
+            place = trained.get(region) or centre({u.known_place for u in members})
+            places |= {utterance.id: place for utterance in members}
+    given = {key: Location(place) for key, place in places.items()}
+    return {mode: given, "predicted": None} if bundle.heads else {mode: given}
+
+
+def _evaluate(run: Experiment, part: Path, heads: list[Path], folder: Path, job: Job) -> None:
+    """Write the adapter's bundle, and decode with that."""
+    from espnet_geo.bundle import Bundle
+    from espnet_geo.decoding.directory import write_results
+    from espnet_geo.nn.weights import count_parameters
+    from espnet_geo.recipe.decoding import assemble, decode_in_shards, lazy_recognizer
+
+    bundle, utterances = assemble(run, [part]), kaldi.read_directory(run.evaluated)
+    for path in heads if bundle.needs_place else ():
+        bundle.add(path)
+    save_bundle(run, bundle, folder / "model")
+    recognizer = lazy_recognizer(job, Once(partial(Bundle.load, folder / "model")))
+    for mode, locations in _modes(run, bundle, utterances).items():
+        decoded = decode_in_shards(job, f"{job.step}_{mode}", recognizer, utterances, locations)
+        write_results(folder / "decode" / mode, decoded, bundle, mode == "predicted")
+    adapters = bundle.adapters
+    assert adapters
+    sizes = {"rank": adapters.settings.rank, "layers": len(adapters.layers)}
+    write_json(folder / "decode/facts.json", sizes | {"parameters": count_parameters(adapters)})
+
+
+def _time(run: Experiment, labels: list[str], job: Job) -> None:
+    from espnet_geo.backbones.loading import load_backbone
+    from espnet_geo.bundle import Bundle
+    from espnet_geo.decoding.recognizer import Recognizer
+
+    backbone = load_backbone(run.exp / "finetuned")
+    timed, speech = timed_speech(run, backbone)
+    utterances, modes = kaldi.read_directory(run.evaluated), {}
+    for label in labels:
+        bundle = Bundle.load(run.exp / "adapters" / label / "model", backbone).to(job.device)
+        for mode, at in _modes(run, bundle, utterances).items():
+            locations = [at[u.id] for u in timed] if at else None
+            decode = partial(Recognizer(bundle).decode, speech, locations)
+            modes[f"{label} {mode}"] = partial(lambda decode: list(decode()), decode)
+    write_json(study_file(run, "adapters"), time_modes(job, timed, modes))
+
+
+def _write_page(run: Experiment, _: Job) -> None:
+    test, candidates = evaluation_set(run), run.config.compare_adapters
+    words, timing = test.by_speaker(test.words), read_json(study_file(run, "adapters"))
+    times, speech = timing["seconds"], timing["speech_seconds"]
+    rows: list[list[Cell]] = []
+    results = {}
+    for label in (candidate.label for candidate in candidates):
+        facts = read_json((folder := run.exp / "adapters" / label / "decode") / "facts.json")
+        modes = [mode for mode in _MODES if (folder / mode).exists()]
+        results[label] = {m: test.score(folder / m / "1best_recog/text") for m in modes}
+        for mode, scored in results[label].items():
+            size = [facts[name] for name in ("rank", "layers", "parameters")]
+            interval = interval_text(bootstrap_interval(test.by_speaker(scored.errors), words))
+            wer, seconds = rate(scored.errors, test.words), f"{times[f'{label} {mode}']:.2f}"
+            rows.append([label, _MODES[mode], *size, wer, interval, seconds])
+    first_mode = {label: next(iter(modes.values())) for label, modes in results.items()}
+    differences = [
+        [c.label, _MODES[mode], other, *difference(test, scored, first_mode[other])]
+        for c in candidates
+        if (other := c.against or candidates[0].label) != c.label
+        for mode, scored in results[c.label].items()
+    ]
+    page = Document(run.exp / "ADAPTERS.md", run.exp / "adapter_results")
+    page.say(
+        f"# Adapters of {markdown_text(run.name)}",
+        markdown_text(run.note()),
+        f"WER is pooled over the {words.sum():,} words of the {run.config.evaluate_on} set. "
+        f"Seconds are for {speech:.0f} s of it on {timing['device']}, as the median of three.",
+    )
+    header = ["Adapter", "Place", "Rank", "Layers", "Parameters", "WER", "95% interval", "Seconds"]
+    page.table("adapters", ResultTable(header, rows))
+    page.say("In WER points, with speakers resampled in pairs, and NIST's matched-pair test:")
+    page.table(
+        "differences", ResultTable(["Adapter", "Place", "Against", *DIFFERENCE], differences)
+    )
+    write_provenance(run, page.folder)
+    page.write()

@@ -1,0 +1,93 @@
+"""Stage 12: what the first pass adds to the time of decoding."""
+
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from statistics import median
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from espnet_geo.files import read_json, write_json
+from espnet_geo.formats import kaldi
+from espnet_geo.formats.utterance import Utterance
+from espnet_geo.grouping import leading
+from espnet_geo.nn.heads import HEADS
+from espnet_geo.progress import progress
+from espnet_geo.recipe.experiment import Experiment
+from espnet_geo.recipe.planning import model_with, study_file, study_step
+from espnet_geo.recipe.systems import search_of
+from espnet_geo.reports.document import Document
+from espnet_geo.reports.table import Cell, ResultTable
+from espnet_geo.scoring.evaluation import EvaluationSet
+from espnet_geo.workflow.job import Job
+from espnet_geo.workflow.records import Step, Where
+
+if TYPE_CHECKING:
+    from espnet_geo.backbones.base import Backbone
+
+TIMED_SECONDS, TIMINGS = 300, 3
+
+
+def plan(run: Experiment) -> Iterator[Step]:
+    step = study_step(run, "cost", _measure, search_of(run), model_with(run, "gloria", *HEADS))
+    yield replace(step, where=Where.DEVICE_JOB)
+
+
+def timed_speech(run: Experiment, backbone: "Backbone") -> tuple[list[Utterance], list[np.ndarray]]:
+    utterances = kaldi.read_directory(run.evaluated)
+    read = list(backbone.inputs(leading(utterances, lambda u: u.seconds, TIMED_SECONDS)))
+    return [utterance for utterance, _ in read], [speech for _, speech in read]
+
+
+def time_modes(
+    job: Job, timed: Sequence[Utterance], modes: Mapping[str, Callable[[], object]]
+) -> dict[str, Any]:
+    """Each mode of decoding in turn, several times, on the same speech from memory."""
+    import torch
+
+    times: dict[str, list[float]] = {name: [] for name in modes}
+    for name in progress("timing", list(modes) * TIMINGS):
+        started = time.perf_counter()
+        modes[name]()
+        times[name].append(time.perf_counter() - started)
+    return {
+        "speech_seconds": sum(utterance.seconds for utterance in timed),
+        "device": job.device if job.ngpu else f"{torch.get_num_threads()} CPU threads",
+        "seconds": {name: median(taken) for name, taken in times.items()},
+    }
+
+
+def _measure(run: Experiment, job: Job) -> None:
+    from espnet_geo.decoding.locator import Location
+    from espnet_geo.decoding.recognizer import Recognizer
+    from espnet_geo.recipe.decoding import assemble
+
+    bundle = assemble(run, map(run.part, ("gloria", *HEADS))).to(job.device)
+    timed, speech = timed_speech(run, bundle.backbone)
+
+    def decoding(head: str, told: bool = False) -> Callable[[], object]:
+        # At the predicted places the search is the same, so only the first pass differs.
+        recognizer = Recognizer(bundle, head)
+        found = dict(recognizer.decode(speech)) if told else {}
+        places = [(place := found[n].place) and Location(place) for n in range(len(found))]
+        return lambda: list(recognizer.decode(speech, places or None))
+
+    modes = {"one pass": decoding("crh", told=True)} | {head: decoding(head) for head in HEADS}
+    write_json(study_file(run, "cost"), time_modes(job, timed, modes))
+
+
+def write_section(page: Document, run: Experiment, _: EvaluationSet) -> None:
+    cost = read_json(study_file(run, "cost"))
+    single, speech = cost["seconds"]["one pass"], cost["speech_seconds"]
+    rows: list[list[Cell]] = [
+        [
+            f"Two passes, {HEADS[mode].title}" if mode in HEADS else "One pass, place given",
+            f"{seconds:.2f}",
+            f"{seconds / speech:.4f}",
+            100 * (seconds / single - 1) if mode in HEADS else None,
+        ]
+        for mode, seconds in cost["seconds"].items()
+    ]
+    page.say(f"Decoding {speech:.0f} s of speech on {cost['device']}, as the median of three runs:")
+    page.table("cost", ResultTable(["Decoding", "Seconds", "Real-time factor", "Extra %"], rows))

@@ -1,0 +1,148 @@
+"""The systems that are compared: their files, the choice among them, and their test set."""
+
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from espnet_geo.corpus.choose_split import CLAIMS, held_out_by
+from espnet_geo.corpus.split import refuse_leaks
+from espnet_geo.corpus.trained import TRAINED_SPEECH
+from espnet_geo.files import digest, read_json, write_json
+from espnet_geo.formats import kaldi
+from espnet_geo.geo.area import read_boundary
+from espnet_geo.recipe.config import Section
+from espnet_geo.recipe.experiment import Experiment
+from espnet_geo.reports.maps import Map, landmarks
+from espnet_geo.reports.table import Cell, ResultTable
+from espnet_geo.scoring.evaluation import EvaluationSet
+from espnet_geo.scoring.word_errors import References
+
+
+@dataclass(frozen=True)
+class System:
+    """A row of the comparison: the stages whose results it loads, and the places it is told."""
+
+    title: str
+    backbone: str = "finetuned"
+    adapters: str | None = None
+    places: str | None = None  # "true", "shuffled" or "centre"
+    head: str | None = None  # predicts the places instead
+    pooled: bool = False  # over each speaker
+
+
+_gloria = partial(System, adapters="gloria")
+SYSTEMS = {
+    "pretrained": System("Pretrained", backbone="backbone"),
+    "finetuned": System("Fine-tuned"),
+    "lora": System("LoRA", adapters="lora"),
+    "gloria_oracle": _gloria("GLoRIA, true place", places="true"),
+    "gloria_centre": _gloria("GLoRIA, centre", places="centre"),
+    "gloria_shuffled": _gloria("GLoRIA, shuffled", places="shuffled"),
+    "crh_gloria": _gloria("CRH+GLoRIA", head="crh"),
+    "crh_pooled": _gloria("CRH+GLoRIA, by speaker", head="crh", pooled=True),
+    "early_gloria": _gloria("Early CRH+GLoRIA", head="early"),
+    "distribution_gloria": _gloria("Distribution+GLoRIA", head="distribution"),
+    "distribution_pooled": _gloria(
+        "Distribution+GLoRIA, by speaker", head="distribution", pooled=True
+    ),
+}
+
+
+def systems_of(run: Experiment) -> dict[str, System]:
+    """The rows of the run's tables."""
+    systems = {name: s for name, s in SYSTEMS.items() if run.has_places or s.adapters != "gloria"}
+    if not run.config.finetunes:
+        del systems["finetuned"]
+    if run.continues_adapters:
+        systems["pretrained"] = replace(systems["pretrained"], title="Earlier bundle")
+    return systems
+
+
+def shippable(run: Experiment) -> dict[str, System]:
+    """The systems that the bundle may get, the simplest first. None needs metadata."""
+    names = ["pretrained", "finetuned", "lora", "crh_gloria"]
+    if run.config.fit_to_corpus:
+        names.append("distribution_pooled")
+    return {name: system for name, system in systems_of(run).items() if name in names}
+
+
+def parts_of(run: Experiment, system: System) -> list[Path]:
+    if system.backbone == "backbone":
+        return [path for path in run.start_files if path.suffix == ".safetensors"]
+    return [run.part(stage) for stage in (system.adapters, system.head) if stage]
+
+
+def files_of(run: Experiment, *systems: System) -> list[Path]:
+    return [path for s in systems for path in (*run.model_files(s.backbone), *parts_of(run, s))]
+
+
+def hyp_file(run: Experiment, system: str) -> Path:
+    return run.exp / "decode" / system / "1best_recog" / "text"
+
+
+def choice_file(run: Experiment) -> Path:
+    return run.exp / "choice" / "choice.json"
+
+
+def chosen_search(run: Experiment) -> Section:
+    """What the choice on dev added to the configuration's search options."""
+    return read_json(path)["chosen"]["search"] if (path := choice_file(run)).exists() else {}
+
+
+def search_of(run: Experiment) -> Section:
+    return run.config.decoding | chosen_search(run)
+
+
+def held_out_claim(run: Experiment, name: str) -> str:
+    """What the set `name` shares with the speech that was trained on."""
+    claim, start = CLAIMS[held_out_by(run.data / name)], {path.name for path in run.start_files}
+    if TRAINED_SPEECH in start:
+        return f"In this run: {claim} The backbone never heard it, but may know its speakers."
+    if start:
+        return (
+            f"In this run: {claim} The backbone keeps no record, and may have been trained on it."
+        )
+    return claim
+
+
+def choice_text(run: Experiment) -> str:
+    """The comparison on dev that chose the bundle's system, as Markdown."""
+    choice = read_json(choice_file(run))
+    rows: list[list[Cell]] = [
+        [
+            systems_of(run)[trial["system"]].title,
+            ", ".join(f"{name} {value}" for name, value in trial["search"].items()) or "as set",
+            trial["wer"],
+            "yes" if trial == choice["chosen"] else None,
+        ]
+        for trial in choice["trials"]
+    ]
+    why = "did best" if run.config.ship == "best" else "the configuration names, and how it did"
+    table = ResultTable(["System", "Search", "WER on dev", "In the bundle"], rows).markdown()
+    return (
+        f"The bundle has the system that {why} on {choice['words']:,} words of the dev set.\n"
+        f"{held_out_claim(run, 'dev')}\n\n{table}"
+    )
+
+
+def evaluation_set(run: Experiment) -> EvaluationSet:
+    evaluated, train = kaldi.read_directory(run.evaluated), kaldi.read_directory(run.data / "train")
+    # The directories may have been edited since the split.
+    refuse_leaks({"train": train, run.config.evaluate_on: evaluated}, held_out_by(run.evaluated))
+    return EvaluationSet(evaluated, References(run.evaluated / "text"), train)
+
+
+def write_provenance(run: Experiment, folder: Path) -> None:
+    """Digests leave out the tables that hold paths, so they are equal on any machine."""
+    sets = [path.parent for path in sorted(run.data.glob("*/utt2spk"))]
+    names = ("segments", *kaldi.LABEL_TABLES)
+    tables = [path for own in sets for path in kaldi.table_files(own, names)]
+    data = {str(path.relative_to(run.data)): digest(path) for path in tables}
+    facts = {"note": run.note(), "config": asdict(run.config), "data": data}
+    write_json(folder / "provenance.json", run.made_with | facts)
+
+
+def map_of(run: Experiment, test: EvaluationSet) -> Map:
+    everyone = [*test.train, *test.utterances]
+    outline = read_boundary(run.boundary) if run.boundary else None
+    return Map([utterance.known_place for utterance in everyone], landmarks(everyone), outline)

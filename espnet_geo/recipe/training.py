@@ -1,0 +1,98 @@
+"""What the stages that train share. It needs torch, so steps import it when they run."""
+
+import json
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from espnet_geo.backbones.base import Backbone
+from espnet_geo.bundle import Bundle
+from espnet_geo.errors import InputError
+from espnet_geo.files import write_text
+from espnet_geo.formats import kaldi
+from espnet_geo.geo.bounds import Bounds
+from espnet_geo.geo.places import Place
+from espnet_geo.nn.adapters import Adapters, AdapterSettings
+from espnet_geo.nn.rules import rule_named
+from espnet_geo.nn.warm_start import room_for, start_from
+from espnet_geo.nn.weights import count_parameters, load_strictly, read_weights
+from espnet_geo.recipe.config import Section
+from espnet_geo.recipe.experiment import Experiment
+from espnet_geo.training import task
+from espnet_geo.training.mixture import Mixture
+from espnet_geo.workflow.job import Job
+
+log = logging.getLogger(__name__)
+
+
+def _earlier_bundle(run: Experiment, backbone: Backbone) -> Bundle:
+    """The adapters that training goes on from."""
+    assert run.backbone
+    same = None if run.config.finetunes else backbone  # fine-tuning changes the fingerprint
+    earlier = Bundle.load(run.backbone.folder, same)
+    if earlier.needs_place and not earlier.heads:
+        raise InputError(
+            f"{run.backbone.name}: has no head; fold its adapters in with `export --place`"
+        )
+    return earlier
+
+
+def training_regions(run: Experiment) -> dict[Place, str]:
+    train = kaldi.read_directory(run.data / "train") if run.has_places else []
+    return {utterance.known_place: utterance.region for utterance in train}
+
+
+def untrained_adapters(run: Experiment, backbone: Backbone, options: Section) -> Adapters:
+    settings = AdapterSettings(**options["low_rank"])
+    rule, regions = rule_named(settings.rule), training_regions(run)
+    if rule.needs_place and not regions:
+        raise InputError(f"{settings.rule} needs a corpus with more places; leave it out")
+    usual = list(rule.usual_targets or backbone.default_targets)
+    own = rule.options_for(regions, Bounds.around(regions)) if regions else {}
+    settings = replace(
+        settings,
+        targets=usual if settings.targets is None else settings.targets,
+        options=settings.options | own,
+    )
+    if not run.continues_adapters:
+        return backbone.new_adapters(settings)
+    earlier = _earlier_bundle(run, backbone)
+    assert earlier.adapters
+    torch.manual_seed(run.config.seed)
+    adapters = backbone.new_adapters(room_for(earlier.adapters, settings))
+    start_from(earlier.adapters, earlier.bounds, adapters, list(regions))
+    return adapters
+
+
+def train(
+    run: Experiment,
+    job: Job,
+    backbone: Backbone,
+    learning: nn.Module,
+    options: Section,
+    features: Sequence[Path],
+) -> None:
+    """Train on the first folder of `features`, and validate on the second.
+
+    The chosen weights go into the main process's `learning`.
+    """
+    count_trainable(run, job, learning, backbone)
+    if "mixture" in options:
+        options = options | {"mixture": options["mixture"] | Mixture.facts_of(backbone)}
+    options = (
+        backbone.trainer_settings() | options | task.distributed_options(job.group, bool(job.ngpu))
+    )
+    weights = task.train(options, run.exp / job.step / "espnet", features[0], features[1])
+    if job.group.is_main_process:
+        load_strictly(learning, read_weights(weights)[0], weights, job.step)
+
+
+def count_trainable(run: Experiment, job: Job, learning: nn.Module, backbone: Backbone) -> None:
+    trainable, whole = count_parameters(learning), count_parameters(backbone.model)
+    log.info(f"  trainable parameters: {trainable:,} ({trainable / whole:.2%} of the backbone's)")
+    if job.group.is_main_process:
+        write_text(run.summary(job.step), json.dumps({"trainable": trainable, "backbone": whole}))

@@ -1,0 +1,135 @@
+"""The recordings to transcribe, and the files that give their turns."""
+
+import logging
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from espnet_geo.errors import InputError
+from espnet_geo.formats.annotation import Annotation
+from espnet_geo.formats.pairing import AUDIO_SUFFIXES, AudioFinder, files_under
+from espnet_geo.formats.readers import read_annotations
+from espnet_geo.text import clean_text
+
+# Where a recording has turns in several formats, the first is taken.
+_TURN_SUFFIXES = (".eaf", ".textgrid", ".rttm")
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Recording:
+    audio: Path
+    name: Path  # as it lay in the folder that was given
+    annotations: list[Annotation] = field(default_factory=list)
+    faults: list[str] = field(default_factory=list)
+
+    def annotation(self) -> Annotation | None:
+        def rank(annotation: Annotation) -> tuple[bool, int]:
+            beside = annotation.path.parent == self.audio.parent
+            return not beside, _TURN_SUFFIXES.index(annotation.suffix)
+
+        if self.faults:
+            raise InputError(f"{self.faults[0]}. Or use --ignore_turns")
+        if not self.annotations:
+            return None
+        best, *others = sorted(self.annotations, key=rank)
+        if others and rank(others[0]) == rank(best):
+            paths = f"{best.path} or {others[0].path}"
+            raise InputError(f"its turns could be in {paths}; choose with --turns")
+        return best
+
+
+def find_recordings(sources: Sequence[Path]) -> list[Recording]:
+    """A file that is missing or no audio is listed too, and fails in its turn."""
+    found: dict[Path, Recording] = {}
+    for source in (Path(os.path.abspath(source)) for source in sources):
+        root = source if source.is_dir() else source.parent
+        inside = (path for path in files_under(source) if path.suffix.lower() in AUDIO_SUFFIXES)
+        if not (files := list(inside) if source.is_dir() else [source]):
+            raise InputError(f"{source}: holds no audio; looked for {' '.join(AUDIO_SUFFIXES)}")
+        for path in files:
+            found.setdefault(path, Recording(path, path.relative_to(root).with_suffix("")))
+    # `interviews/*` names the annotations too.
+    return [r for r in found.values() if r.audio.suffix.lower() not in _TURN_SUFFIXES] or [
+        *found.values()
+    ]
+
+
+def _candidates(sources: Sequence[Path]) -> Iterator[Path]:
+    for folder in dict.fromkeys(source.parent for source in sources if source.is_file()):
+        yield from sorted(path for path in folder.iterdir() if path.name[0] != ".")
+    for folder in filter(Path.is_dir, sources):
+        yield from files_under(folder)
+
+
+def _stem(name: str) -> str:
+    """Diarisation tools put _ for a space, and may keep the audio's suffix."""
+    stem = Path(name).stem if Path(name).suffix.lower() in AUDIO_SUFFIXES else name
+    return clean_text(stem).casefold().replace(" ", "_")
+
+
+class _Pairing:
+    def __init__(self, recordings: Sequence[Recording]) -> None:
+        self._by_path = {recording.audio: recording for recording in recordings}
+        self._by_stem: dict[str, list[Recording]] = {}
+        for recording in recordings:
+            self._by_stem.setdefault(_stem(recording.audio.stem), []).append(recording)
+        self._finder = AudioFinder()
+
+    def named(self, path: Path, *names: str) -> list[Recording]:
+        """Those with the first of the names that fits; of several, those in the likest folder."""
+        alike = next(filter(None, (self._by_stem.get(_stem(name)) for name in names)), [])
+        beside = [r for r in alike if r.audio.parent == path.parent]
+        return beside or [r for r in alike if r.audio.parent.name == path.parent.name] or alike
+
+    def pair(self, annotation: Annotation, is_alone: bool) -> tuple[list[Recording], float]:
+        path, links = annotation.path, annotation.links
+        names = [path.stem] * is_alone + [annotation.recording]
+        try:
+            audio, offset = self._finder.pair(path, names[0], links)
+        except InputError:
+            offsets = {link.path.stem: link.offset for link in reversed(links)}
+            found = self.named(path, *reversed(offsets), *names)
+            usual = links[0].offset if links else 0.0
+            return found, offsets.get(found[0].audio.stem, usual) if found else 0.0
+        # It may lie there in two forms, such as WAV and MP3.
+        return [r for r in self.named(audio, audio.stem) if r.audio.parent == audio.parent], offset
+
+
+def pair_annotations(
+    recordings: Sequence[Recording],
+    sources: Sequence[Path],
+    turns: Path | None,
+    is_output: Callable[[Path], bool],
+) -> None:
+    if turns and not turns.exists():
+        raise InputError(f"{turns}: no such file or folder")
+    listed = [turns] if turns and turns.is_file() else _candidates([turns] if turns else sources)
+    paths = dict.fromkeys(
+        Path(os.path.abspath(p)) for p in listed if p.suffix.lower() in _TURN_SUFFIXES
+    )
+    pairing = _Pairing(recordings)
+    for path in (path for path in paths if turns or not is_output(path)):
+        only = list(recordings) if path == turns and len(recordings) == 1 else []
+        try:
+            annotations = read_annotations(path, with_empty=True)
+        except InputError as error:
+            if not (meant := only or pairing.named(path, path.stem)):
+                log.warning(f"Passed over {error}")
+            for recording in meant:
+                recording.faults.append(str(error))
+            continue
+        for annotation in annotations:
+            found, offset = pairing.pair(annotation, is_alone=len(annotations) == 1)
+            if not found and len(annotations) == 1:
+                found, offset = only, annotation.links[0].offset if annotation.links else 0.0
+            for recording in found:
+                recording.annotations.append(replace(annotation, offset=offset))
+                if len({other.audio.parent for other in found}) > 1:
+                    recording.faults.append(
+                        f"{path} fits several recordings; put it beside its own"
+                    )
+    if turns and not any(r.annotations or r.faults for r in recordings):
+        raise InputError(f"{turns}: has no EAF, TextGrid or RTTM for these recordings")

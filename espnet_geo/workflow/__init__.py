@@ -1,0 +1,1 @@
+"""Runs steps that are stale, here or on Slurm. It knows nothing of speech."""

@@ -1,0 +1,67 @@
+import numpy as np
+import psutil
+import pytest
+import torch
+
+from espnet_geo.decoding.recognizer import Recognizer
+from espnet_geo.nn import cpu_kernels
+from espnet_geo.nn.heads.distribution import _Dropout
+from tests.helpers import assert_same_result, noise, random_backbone, random_bundle
+
+
+@pytest.mark.parametrize("rows", [1, 7, 300])
+@pytest.mark.parametrize(("int8", "tolerance"), [(False, 1e-5), (True, 0.02)])
+@torch.inference_mode()
+def test_a_ready_layer_gives_the_float64_product_for_loud_and_quiet_rows(rows, int8, tolerance):
+    torch.manual_seed(rows)
+    layer, x = (
+        cpu_kernels.OneDnnLinear(96, 40),
+        torch.randn(2, rows, 96) * torch.tensor([1, 1e3])[:, None, None],
+    )
+    x[0, 0] = 0
+    expected = x.double() @ layer.weight.double().t() + layer.bias
+    cpu_kernels.prepack_weight(layer, int8, has_few_rows=True)
+    errors = (layer(x) - expected).norm(dim=2) / expected.norm(dim=2)
+    assert errors.max() < tolerance
+    torch.testing.assert_close(layer(x[:1]), layer(x)[:1])
+
+
+@torch.inference_mode()
+def test_attention_a_head_at_a_time_gives_stock_espnets_encoding_in_a_padded_batch():
+    backbone, audios = random_backbone(), [noise(9), noise(4, seed=1)]
+    frames = [backbone.subsample(backbone.features(audio)) for audio in audios]
+    for ours, audio in zip(backbone.encode(backbone.model, frames), audios, strict=True):
+        theirs, _ = backbone.model.encode(torch.tensor(audio)[None], torch.tensor([len(audio)]))
+        torch.testing.assert_close(ours, theirs[0], atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("precision", ["bfloat16", "int8"])
+def test_in_reduced_precision_gates_places_and_scores_stay_near_and_in_float32(precision):
+    exact, reduced = (
+        Recognizer(random_bundle().to("cpu", p), beam_size=2) for p in ("float32", precision)
+    )
+    wanted, got = (recognizer.transcribe(noise(1), 16000) for recognizer in (exact, reduced))
+    assert got.place == pytest.approx(wanted.place, abs=0.02)
+    assert got.hypotheses[0].score == pytest.approx(wanted.hypotheses[0].score, rel=0.1)
+    torch.testing.assert_close(reduced.gates([got.place]), exact.gates([got.place]), rtol=0, atol=0)
+
+
+def test_batches_shrink_with_the_free_memory_and_change_no_result(bundle, monkeypatch):
+    recognizer, audios, sizes = Recognizer(bundle, beam_size=2), [noise(1, n) for n in range(4)], []
+    decode = recognizer._decode_batch
+    monkeypatch.setattr(
+        recognizer, "_decode_batch", lambda f, *a: sizes.append(len(f)) or decode(f, *a)
+    )
+    roomy = recognizer.transcribe_all(audios, 16000)
+    little = psutil.virtual_memory()._replace(available=1000)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: little)
+    for pair in zip(recognizer.transcribe_all(audios, 16000), roomy, strict=True):
+        assert_same_result(*pair)
+    assert sizes == [4, 1, 1, 1, 1]
+
+
+def test_the_heads_dropout_drops_its_share_evenly_and_keeps_the_mean():
+    torch.manual_seed(0)
+    dropped = _Dropout()(torch.ones(50_001, 8))
+    np.testing.assert_allclose((dropped == 0).double().mean(dim=0), 0.15, atol=0.008)
+    assert dropped.mean() == pytest.approx(1, abs=0.005)
