@@ -1,22 +1,23 @@
 """Recordings: files, or the output of a `wav.scp` pipe."""
 
+import errno
 import io
 import os
 import shlex
 import subprocess
 import tempfile
 import wave
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
+from itertools import chain, repeat, takewhile
 from pathlib import Path
-from typing import IO, NamedTuple, Self
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import soundfile
 import soxr
 
-from espnet_geo.audio import containers
 from espnet_geo.errors import InputError
 
 SAMPLE_RATE = 16_000
@@ -26,6 +27,8 @@ MAX_SECONDS = 180
 MAX_OVERSHOOT_SECONDS = 0.5
 MAX_CHANNELS = 16
 BLOCK_SAMPLES = 1 << 18
+# Other formats, such as playlists, can make FFmpeg open further files or addresses.
+_FFMPEG_FORMATS = "mp3,mov,aac,asf,amr,mpeg,avi,matroska"
 
 
 @dataclass(frozen=True)
@@ -60,30 +63,86 @@ def files_behind(source: Source | None) -> list[Path]:
         return []
 
 
+class Sound(NamedTuple):
+    """An open recording."""
+
+    rate: int
+    channels: int
+    seconds: float  # by its header
+    blocks: Iterator[np.ndarray]  # (samples, channels), once from start to end
+    file: soundfile.SoundFile | None = None  # where it allows exact seeking
+
+    def check_channel(self, channel: int | None) -> None:
+        if channel and channel > self.channels:
+            raise InputError(f"channel {channel} was chosen, but the audio has {self.channels}")
+
+
 @contextmanager
-def _opened(source: Source) -> Iterator[soundfile.SoundFile]:
+def open_audio(source: Source) -> Iterator[Sound]:
+    """The one opener, which goes by content. libsndfile reads what it can seek in exactly."""
     if isinstance(source, Path) and not os.path.isfile(source):
         raise InputError(f"no audio file {source}")
+    piped = source.run() if isinstance(source, Pipe) else b""
+    file = None
+    with suppress(soundfile.LibsndfileError):
+        file = soundfile.SoundFile(bytes(source) if isinstance(source, Path) else io.BytesIO(piped))
+    with file if file is not None else nullcontext():
+        # It garbles the start of each block of an MP3, and cuts off one with no length tag.
+        if file is None or file.format == "MP3":
+            with source.open("rb") if isinstance(source, Path) else io.BytesIO(piped) as data:
+                yield from _open_with_ffmpeg(source, data)
+            return
+        blocks = (file.read(BLOCK_SAMPLES, "float32", always_2d=True) for _ in repeat(None))
+        try:
+            yield Sound(
+                file.samplerate, file.channels, seconds_of(file), takewhile(len, blocks), file
+            )
+        except soundfile.LibsndfileError as error:
+            raise InputError(f"cannot read {source} as audio: {error.error_string}") from error
+
+
+def _open_with_ffmpeg(source: Source, data: IO[bytes]) -> Iterator[Sound]:
+    import av  # slow to import
+
     try:
-        with soundfile.SoundFile(
-            io.BytesIO(source.run()) if isinstance(source, Pipe) else os.fsencode(source)
-        ) as sound:
-            yield sound
-    except soundfile.LibsndfileError as error:
-        # libsndfile says of a damaged MP3 that it does not exist.
-        reason = "it is damaged" if "does not exist" in error.error_string else error.error_string
-        raise InputError(f"cannot read {source} as audio: {reason}") from error
+        with av.open(data, "r", options={"format_whitelist": _FFMPEG_FORMATS}) as container:
+            if not container.streams.audio:
+                raise InputError(f"{source} has no sound track")
+            track: Any = container.streams.audio[0]
+            codec, seconds = track.codec_context, (container.duration or 0) / av.time_base
+            yield Sound(codec.rate, codec.channels, seconds, _ffmpeg_blocks(track, codec.rate))
+    except (av.FFmpegError, OSError) as error:
+        if error.errno == errno.ENOSPC:  # of the caller's writing
+            raise
+        raise InputError(f"cannot read {source} as audio: {error.strerror}") from error
+
+
+def _ffmpeg_blocks(track: Any, rate: int) -> Iterator[np.ndarray]:
+    import av
+
+    gather = av.AudioResampler("fltp", rate=rate, frame_size=BLOCK_SAMPLES)
+    for packet in track.container.demux(track):
+        try:
+            frames = packet.decode()
+        except av.InvalidDataError:  # a tag, or a frame that players skip too
+            continue
+        try:
+            gathered = [block for frame in frames for block in gather.resample(frame)]
+        except ValueError as error:
+            raise InputError("the rate or the channels change midway; convert it to WAV") from error
+        yield from (block.to_ndarray().T for block in gathered)
+    yield from (block.to_ndarray().T for block in gather.resample(None))
 
 
 @contextmanager
-def open_audio(source: Source, rate: int = SAMPLE_RATE) -> Iterator[soundfile.SoundFile]:
-    """Audio to seek in. An MP3 allows no exact seeking, so it is first decoded, at `rate`."""
-    with _opened(source) as sound:
-        if sound.format != "MP3":
-            yield sound
+def seekable(source: Source, rate: int = SAMPLE_RATE) -> Iterator[soundfile.SoundFile]:
+    """Audio to seek in. One that does not allow it is first decoded, at `rate`."""
+    with open_audio(source) as sound:
+        if sound.file is not None:
+            yield sound.file
             return
         with tempfile.TemporaryFile() as scratch:
-            _write_mono(Stream.of(sound), scratch, rate, None)
+            write_mono(sound, {None: scratch}, rate)
             scratch.seek(0)
             with soundfile.SoundFile(scratch) as decoded:
                 yield decoded
@@ -95,22 +154,11 @@ def seconds_of(sound: soundfile.SoundFile) -> float:
 
 def duration_of(path: Path, needed: float = 0.0, channel: int | None = None) -> float:
     """A header may only estimate it, so a recording that seems under `needed` is measured."""
-    with streamed(path) as stream:
-        _refuse_absent(channel, stream.channels)
-        if needed > stream.seconds + MAX_OVERSHOOT_SECONDS:
-            return sum(map(len, stream.blocks)) / stream.rate
-        return stream.seconds
-
-
-def is_plain_audio(path: Path) -> bool:
-    """Of a WAV or FLAC file."""
-    with _opened(path) as sound:
-        return sound.format != "MP3" and (sound.samplerate, sound.channels) == (SAMPLE_RATE, 1)
-
-
-def _refuse_absent(channel: int | None, channels: int) -> None:
-    if channel and channel > channels:
-        raise InputError(f"channel {channel} was chosen, but the audio has {channels}")
+    with open_audio(path) as sound:
+        sound.check_channel(channel)
+        if needed > sound.seconds + MAX_OVERSHOOT_SECONDS:
+            return sum(map(len, sound.blocks)) / sound.rate
+        return sound.seconds
 
 
 def clip_end(start: float, end: float | None, duration: float) -> float:
@@ -149,46 +197,6 @@ def read_stretch(
     return to_mono(sound.read(last - first, dtype="float32"), sound.samplerate, rate)
 
 
-def _blocks(sound: soundfile.SoundFile) -> Iterator[np.ndarray]:
-    """The whole recording, as (samples, channels)."""
-    if sound.format != "MP3":
-        while len(block := sound.read(BLOCK_SAMPLES, dtype="float32", always_2d=True)):
-            yield block
-        return
-    # libsndfile garbles the start of each block of an MP3, and cuts off one with no length tag.
-    name = sound.name
-    source = (
-        io.BytesIO(name.getvalue()) if isinstance(name, io.BytesIO) else Path(os.fsdecode(name))
-    )
-    with containers.opened(source, "mp3") as track:
-        yield from containers.blocks(track, sound.samplerate, BLOCK_SAMPLES)
-
-
-class Stream(NamedTuple):
-    """A recording to read once, from start to end."""
-
-    rate: int
-    channels: int
-    seconds: float  # by its header
-    blocks: Iterator[np.ndarray]
-
-    @classmethod
-    def of(cls, sound: soundfile.SoundFile) -> Self:
-        return cls(sound.samplerate, sound.channels, seconds_of(sound), _blocks(sound))
-
-
-@contextmanager
-def streamed(source: Source) -> Iterator[Stream]:
-    if isinstance(source, Path) and source.suffix.lower() in containers.SUFFIXES:
-        with containers.opened(source) as track:
-            rate, channels = track.codec_context.rate, track.codec_context.channels
-            blocks = containers.blocks(track, rate, BLOCK_SAMPLES)
-            yield Stream(rate, channels, containers.seconds_of(track), blocks)
-    else:
-        with _opened(source) as sound:
-            yield Stream.of(sound)
-
-
 def wav_writer(target: Path | IO[bytes], rate: int = SAMPLE_RATE) -> wave.Wave_write:
     """Mono, 16 bits. With libsndfile, a full disk would pass for a fault of the source."""
     out = wave.open(str(target) if isinstance(target, Path) else target, "wb")  # noqa: SIM115
@@ -196,25 +204,28 @@ def wav_writer(target: Path | IO[bytes], rate: int = SAMPLE_RATE) -> wave.Wave_w
     return out
 
 
-def _write_mono(stream: Stream, target: Path | IO[bytes], rate: int, channel: int | None) -> None:
-    _refuse_absent(channel, stream.channels)
-    resampler = soxr.ResampleStream(stream.rate, rate, 1)
-
-    def write(samples: np.ndarray, last: bool = False) -> None:
-        out.writeframesraw(as_pcm(resampler.resample_chunk(samples, last)).tobytes())
-
-    with wav_writer(target, rate) as out:
-        for block in stream.blocks:
-            weights = np.full(block.shape[1], 1 / block.shape[1], np.float32)
-            mono = np.ascontiguousarray(block[:, channel - 1]) if channel else block @ weights
-            write(np.nan_to_num(mono, copy=False))
-        write(np.zeros(0, np.float32), last=True)
+def write_mono(
+    sound: Sound, targets: Mapping[int | None, Path | IO[bytes]], rate: int = SAMPLE_RATE
+) -> None:
+    """Write WAV files a block at a time. Each key is a channel, or None for the mean of all."""
+    mean = np.full(sound.channels, 1 / sound.channels, np.float32)
+    with ExitStack() as files:
+        outputs = []
+        for channel, target in targets.items():
+            sound.check_channel(channel)
+            resampler = soxr.ResampleStream(sound.rate, rate, 1)
+            outputs.append((channel, resampler, files.enter_context(wav_writer(target, rate))))
+        for block in chain(sound.blocks, [np.zeros((0, sound.channels), np.float32)]):
+            for channel, resampler, wav in outputs:
+                mono = np.nan_to_num(block[:, channel - 1] if channel else block @ mean)
+                resampled = resampler.resample_chunk(mono, last=not len(block))
+                wav.writeframesraw(as_pcm(resampled).tobytes())
 
 
 def convert(source: Source, target: Path, channel: int | None = None) -> None:
-    """Write one channel, or the mean of all, as 16 kHz WAV, a block at a time."""
-    with streamed(source) as stream:
-        _write_mono(stream, target, SAMPLE_RATE, channel)
+    """Write one channel, or the mean of all, as 16 kHz WAV."""
+    with open_audio(source) as sound:
+        write_mono(sound, {channel: target})
 
 
 def as_pcm(samples: np.ndarray) -> np.ndarray:

@@ -1,6 +1,5 @@
 """What adapters, heads, the search and the bundle know of a backbone."""
 
-import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -14,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from espnet_geo.audio.reading import MAX_SECONDS
-from espnet_geo.corpus.speech import model_inputs
+from espnet_geo.corpus.speech import FEATURES_PER_SECOND, model_inputs
 from espnet_geo.errors import InputError, Problems
 from espnet_geo.formats.utterance import Utterance
 from espnet_geo.nn.adapters import Adapters, AdapterSettings
@@ -237,9 +236,13 @@ class Backbone(ABC):
         if not (self.takes_features if speech.ndim == 2 else self.sample_rate):
             takes = "audio, not features" if self.sample_rate else "features: it has no front end"
             raise InputError(f"{self.origin}: this model takes {takes}")
-        if speech.ndim == 1 and self.sample_rate:
-            self._refuse_too_long("the audio", len(speech) / self.sample_rate)
+        if speech.ndim == 1:
+            self._refuse_too_long("the audio", len(speech) / self.rate_of(speech))
         return self._features(torch.tensor(speech, device=self.device).float())
+
+    def rate_of(self, speech: np.ndarray) -> float:
+        """The samples or stored frames in a second."""
+        return self.sample_rate if speech.ndim == 1 and self.sample_rate else FEATURES_PER_SECOND
 
     def _refuse_too_long(self, what: str, seconds: float) -> None:
         if seconds > self.max_seconds + 0.001:
@@ -262,7 +265,7 @@ class Backbone(ABC):
     def _within_limit(self, read: tuple[Utterance, np.ndarray]) -> tuple[Utterance, np.ndarray]:
         """A whole file's length shows only once it is read."""
         if read[1].ndim == 1:
-            self._refuse_too_long(read[0].where, len(read[1]) / (self.sample_rate or math.inf))
+            self._refuse_too_long(read[0].where, len(read[1]) / self.rate_of(read[1]))
         return read
 
     def search_bytes(self, features: int, beam: int) -> int:

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING
 from espnet_geo.backbones.espnet.files import CONFIG, espnet_files, read_config
 from espnet_geo.bin import flags
 from espnet_geo.bin.console import console
-from espnet_geo.corpus.speech import check_audio
+from espnet_geo.corpus.findings import Findings
+from espnet_geo.corpus.recordings import check_recordings
 from espnet_geo.decoding.options import SearchOptions
-from espnet_geo.errors import InputError, Problems
+from espnet_geo.errors import InputError
 from espnet_geo.files import read_mapping
 from espnet_geo.formats import kaldi
 
@@ -121,9 +122,9 @@ def _speech(table: Path, kind: str, ids: list[str], bundle: "Bundle") -> "Speech
 
         arrays = DATA_TYPES[kind]["func"](str(table))
         return ((key, arrays[key]) for key in ids)
-    recordings, problems = kaldi.read_recordings(table), Problems()
+    recordings, problems = kaldi.read_recordings(table), Findings()
     utterances = [recordings[key] for key in ids]
-    check_audio(utterances, problems)
+    check_recordings(utterances, problems, allow_empty=True)
     problems.raise_if_any()
     return speech_of(utterances, bundle)
 

@@ -12,7 +12,7 @@ from espnet_geo.bin import flags
 from espnet_geo.bin.console import console
 from espnet_geo.corpus.options import CorpusOptions
 from espnet_geo.decoding.options import SearchOptions
-from espnet_geo.errors import InputError, Problems
+from espnet_geo.errors import InputError
 from espnet_geo.nn.heads import HEADS
 from espnet_geo.text import NORMALISERS
 from espnet_geo.transcription.options import TranscribeOptions
@@ -88,14 +88,15 @@ def _transcribe(args: argparse.Namespace) -> None:
 
 
 def _decode(args: argparse.Namespace) -> None:
-    from espnet_geo.corpus.speech import check_audio
+    from espnet_geo.corpus.findings import Findings
+    from espnet_geo.corpus.recordings import check_recordings
     from espnet_geo.formats.kaldi import read_speech
 
     if (args.pool or args.head) and args.two_pass is False:
         raise InputError("--pool and --head predict places; leave out `--two_pass false`")
-    problems = Problems()
+    problems = Findings()
     utterances = read_speech(args.data_dir, problems)
-    check_audio(utterances, problems)
+    check_recordings(utterances, problems, allow_empty=True)
     problems.raise_if_any()
 
     from espnet_geo.decoding.directory import (

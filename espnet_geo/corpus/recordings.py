@@ -14,10 +14,10 @@ from espnet_geo.audio.reading import (
     clip_end,
     convert,
     duration_of,
-    is_plain_audio,
+    open_audio,
 )
 from espnet_geo.corpus.findings import Findings
-from espnet_geo.corpus.speech import FEATURES_PER_SECOND, latest_time, load_features
+from espnet_geo.corpus.speech import FEATURES_PER_SECOND, load_features
 from espnet_geo.errors import InputError
 from espnet_geo.files import replacing, require_space
 from espnet_geo.formats.utterance import Utterance
@@ -41,11 +41,11 @@ class Conversion(NamedTuple):
         return duration_of(self.target)
 
 
-def _fit(turn: Utterance, duration: float) -> float:
+def _fit(turn: Utterance, duration: float, allow_empty: bool = False) -> float:
     if not 0 <= turn.start <= (turn.start if turn.end is None else turn.end):
         raise InputError(f"runs from {turn.start:g} to {turn.end} s; mend the times")
     end = clip_end(turn.start, turn.end, duration)
-    if end - turn.start < 0.0001:
+    if end - turn.start < 0.0001 and not allow_empty:
         raise InputError(f"starts and ends at {end:g} s; mend the times or remove it")
     return end
 
@@ -54,15 +54,19 @@ def _by_recording(turns: Sequence[Utterance]) -> list[list[Utterance]]:
     return list(group_by((t for t in turns if t.audio), lambda turn: turn.recording).values())
 
 
-def check_recordings(turns: Sequence[Utterance], findings: Findings) -> None:
-    """Find what the files' headers show, before any time goes into converting them."""
+def check_recordings(
+    turns: Sequence[Utterance], findings: Findings, allow_empty: bool = False
+) -> None:
+    """Find what the files' headers show, before hours are spent. Pipes are not run twice."""
     for said in _by_recording(turns):
         if isinstance(audio := said[0].audio, Path):
             with findings.on(*said):
-                duration = duration_of(audio, latest_time(said), said[0].channel)
+                duration = duration_of(
+                    audio, max(max(turn.start, turn.end or 0) for turn in said), said[0].channel
+                )
                 for turn in said:
                     with findings.on(turn):
-                        _fit(turn, duration)
+                        _fit(turn, duration, allow_empty)
 
 
 def _target(first: Utterance, folder: Path) -> Path:
@@ -78,17 +82,24 @@ def convert_recordings(
 ) -> None:
     """Point the turns at 16 kHz mono audio, in `folder` where need be, and settle their ends."""
     conversions: dict[Conversion, list[Utterance]] = {}
+    size, seconds = 0, 0.0
     for said in _by_recording(turns):
         audio, channel = said[0].audio, said[0].channel
         assert audio
-        if isinstance(audio, Path) and _PLAIN_PATH.fullmatch(str(audio)) and is_plain_audio(audio):
-            _settle(said, audio, duration_of(audio), findings)
-        else:
-            conversion = Conversion(audio, channel, _target(said[0], folder))
-            conversions.setdefault(conversion, []).extend(said)
-    files = [c.source for c in conversions if isinstance(c.source, Path) and not c.target.exists()]
-    size = sum(path.stat().st_size for path in files)
-    require_space(folder, 2 * SAMPLE_RATE * sum(map(duration_of, files)), "the recordings")
+        conversion = Conversion(audio, channel, _target(said[0], folder))
+        if isinstance(audio, Path):
+            with findings.on(*said), open_audio(audio) as sound:
+                is_plain = sound.file is not None and (sound.rate, sound.channels) == (
+                    SAMPLE_RATE,
+                    1,
+                )
+                if is_plain and _PLAIN_PATH.fullmatch(str(audio)):
+                    _settle(said, audio, sound.seconds, findings)
+                    continue
+                if not conversion.target.exists():
+                    size, seconds = size + audio.stat().st_size, seconds + sound.seconds
+        conversions.setdefault(conversion, []).extend(said)
+    require_space(folder, 2 * SAMPLE_RATE * seconds, "the recordings")
     for conversion, result in attempt_all(Conversion.run, list(conversions), nj, "audio", size):
         if isinstance(result, InputError):
             findings.fault(conversions[conversion], result)

@@ -1,14 +1,14 @@
 """What a model hears of an utterance: its samples, or its stored features."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
 from omniio import kaldi as archives
 
-from espnet_geo.audio.reading import Source, clip_end, duration_of, open_audio, read_stretch
-from espnet_geo.errors import InputError, Problems, first_line
+from espnet_geo.audio.reading import Source, read_stretch, seekable
+from espnet_geo.errors import InputError, first_line
 from espnet_geo.formats.utterance import Utterance
 from espnet_geo.grouping import group_by
 
@@ -51,7 +51,7 @@ def _audio(utterance: Utterance) -> Source:
 def waveforms(utterances: Iterable[Utterance], rate: int) -> Iterator[tuple[Utterance, np.ndarray]]:
     """Each utterance's samples, a recording at a time, so that a pipe runs once."""
     for audio, stretches in group_by(utterances, _audio).items():
-        with open_audio(audio, rate) as sound:
+        with seekable(audio, rate) as sound:
             for utterance in stretches:
                 try:
                     yield utterance, read_stretch(sound, rate, utterance.start, utterance.end)
@@ -70,18 +70,3 @@ def model_inputs(
 ) -> Iterator[tuple[Utterance, np.ndarray]]:
     """Samples at `rate`, or for a model without one the stored features."""
     return waveforms(utterances, rate) if rate else ((u, _matrix(u)) for u in utterances)
-
-
-def latest_time(utterances: Iterable[Utterance]) -> float:
-    return max(max(utterance.start, utterance.end or 0) for utterance in utterances)
-
-
-def check_audio(utterances: Sequence[Utterance], problems: Problems) -> None:
-    """Find missing files and wrong times before hours are spent. Pipes are not run twice."""
-    for audio, stretches in group_by(utterances, lambda utterance: utterance.audio).items():
-        if isinstance(audio, Path):
-            with problems.at(stretches[0].where):
-                duration = duration_of(audio, latest_time(stretches))
-                for utterance in stretches:
-                    with problems.at(utterance.where):
-                        clip_end(utterance.start, utterance.end, duration)

@@ -12,7 +12,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from espnet_geo.audio.reading import open_audio, seconds_of
+from espnet_geo.audio.reading import seconds_of, seekable
 from espnet_geo.corpus.speech import FEATURES_PER_SECOND, load_features
 from espnet_geo.errors import InputError
 from espnet_geo.files import read_json, write_text
@@ -44,7 +44,7 @@ def _heard(turns: Sequence[Utterance]) -> Heard:
         frames = load_features(turns[0].features).mean(axis=1)
         probes = np.linspace(0, len(frames) - 1, CONTOUR_BITS + 1).astype(int)
         return Heard(len(frames) / FEATURES_PER_SECOND, _contour(frames[probes].tolist()), spans)
-    with open_audio(audio) as sound:
+    with seekable(audio) as sound:
         step, levels = sound.frames // (CONTOUR_BITS + 1), []
         for probe in range(CONTOUR_BITS + 1):
             sound.seek(probe * step)

@@ -23,6 +23,7 @@ UTTERANCES_AT_ONCE = 32
 class Location(NamedTuple):
     place: Place
     radius_km: float | None = None  # holds the true place 9 times in 10, inside the model's area
+    seconds: float = 0.0  # of the speech that it was pooled from
 
 
 def usable_features(backbone: Backbone, speech: np.ndarray) -> Tensor | str:
@@ -55,15 +56,14 @@ class Locator:
     def pooled[G: Hashable](
         self, speech: Iterable[tuple[G, np.ndarray]], seconds: float = POOL_SECONDS
     ) -> dict[G, Location]:
-        """One place for each group, from its utterances until `seconds` of them are heard."""
-        backbone, heard = self._backbone, defaultdict[G, float](float)
+        """One place for each group, from its utterances until they last `seconds`."""
+        backbone, pooled = self._backbone, defaultdict[G, float](float)
 
         def needed() -> Iterable[tuple[G, Tensor]]:
             for group, samples in speech:
-                if heard[group] < seconds and isinstance(
-                    features := usable_features(backbone, samples), Tensor
-                ):
-                    heard[group] += len(features) / backbone.features_per_second
+                features = usable_features(backbone, samples) if pooled[group] < seconds else None
+                if isinstance(features, Tensor):
+                    pooled[group] += len(samples) / backbone.rate_of(samples)
                     yield group, features
 
         gathered = defaultdict[G, list[PooledStats]](list)
@@ -72,7 +72,8 @@ class Locator:
             stats = self._pool(backbone.subsample_all(features))
             for index, group in enumerate(groups):
                 gathered[group].append(stats.row(index))
-        return {group: self._locations(merge(parts))[0] for group, parts in gathered.items()}
+        found = {group: self._locations(merge(parts))[0] for group, parts in gathered.items()}
+        return {group: at._replace(seconds=pooled[group]) for group, at in found.items()}
 
     def _pool(self, frames: Sequence[Tensor]) -> PooledStats:
         rows, lengths = padded(self._backbone.encode_unadapted(frames, self._head.settings.block))

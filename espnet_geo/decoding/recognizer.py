@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from espnet_geo.audio.reading import as_samples, open_audio, read_stretch
+from espnet_geo.audio.reading import as_samples, read_stretch, seekable
 from espnet_geo.backbones.base import padded
 from espnet_geo.bundle import Bundle
 from espnet_geo.decoding.locator import Location, Locator, usable_features
@@ -136,7 +136,7 @@ class Recognizer:
         if (rate := self._backbone.sample_rate) is None:
             raise InputError(f"{self._backbone.origin}: takes features, as it has no front end")
         if isinstance(audio, str | os.PathLike):
-            with open_audio(Path(audio), rate) as sound:
+            with seekable(Path(audio), rate) as sound:
                 return read_stretch(sound, rate)
         if sample_rate is None:
             raise InputError("samples need their sample_rate")
@@ -173,7 +173,8 @@ class Recognizer:
         transcripts = [self._transcript(nbest, frames, timed) for nbest, frames in found]
         if not locations:
             return transcripts
-        return [replace(t, **at._asdict()) for t, at in zip(transcripts, locations, strict=True)]
+        located = zip(transcripts, locations, strict=True)
+        return [replace(t, place=at.place, radius_km=at.radius_km) for t, at in located]
 
     def _transcript(self, nbest: list[Hypothesis], encoded: Tensor, timed: bool) -> Transcript:
         if not nbest:

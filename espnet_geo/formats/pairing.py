@@ -1,30 +1,30 @@
-"""Finding the audio that a corpus refers to, also after it has moved to another machine."""
+"""Pairing an annotation with its audio, also after it has moved to another machine."""
 
 import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from espnet_geo.audio import containers
 from espnet_geo.errors import InputError
 from espnet_geo.grouping import group_by
 from espnet_geo.text import clean_text
 
 # Where one recording comes in several forms, the first of these is taken.
 SUFFIXES = (".wav", ".flac", ".aiff", ".aif", ".ogg", ".oga", ".opus", ".mp3")
-AUDIO_SUFFIXES = (*SUFFIXES, *containers.SUFFIXES)
+_OTHER_SUFFIXES = (".m4a", ".aac", ".wma", ".amr", ".mp4", ".mov", ".mpg", ".avi", ".mkv", ".webm")
+AUDIO_SUFFIXES = (*SUFFIXES, *_OTHER_SUFFIXES)
 MAX_FILES = 2_000_000
 
 
 class Link(NamedTuple):
-    """A transcript's reference to its audio."""
+    """An annotation's reference to its audio."""
 
     url: str
-    offset: float = 0.0  # where in the audio the transcript's clock starts
+    offset: float = 0.0  # where in the audio the annotation's clock starts
 
     @property
     def path(self) -> Path:
@@ -55,10 +55,16 @@ def _key(name: str) -> str:
     return clean_text(name).casefold()
 
 
+def stem_key(name: str) -> str:
+    """Diarisation tools put _ for a space, and may keep the audio's suffix."""
+    stem = Path(name).stem if Path(name).suffix.lower() in AUDIO_SUFFIXES else name
+    return _key(stem).replace(" ", "_")
+
+
 class AudioFinder:
-    def __init__(self, root: Path | None = None) -> None:
-        """`root` is searched for audio that is not where its transcript says."""
-        self._root = root
+    def __init__(self, root: Path | None = None, recordings: Sequence[Path] = ()) -> None:
+        """Audio that has moved is looked for under `root`, or else among `recordings`."""
+        self._root, self._recordings = root, recordings
         self._listings: dict[Path, dict[str, list[Path]]] = {}
 
     def at(self, folder: Path, name: str | Path) -> Path | None:
@@ -77,49 +83,61 @@ class AudioFinder:
 
     @cached_property
     def _by_stem(self) -> dict[str, list[Path]]:
-        files = files_under(self._root) if self._root else ()
+        files = files_under(self._root) if self._root else self._recordings
         audio = (path for path in files if path.suffix.lower() in AUDIO_SUFFIXES)
-        return group_by(audio, lambda path: _key(path.stem))
+        return group_by(audio, lambda path: stem_key(path.name))
 
-    def pair(self, transcript: Path, name: str, links: Sequence[Link]) -> tuple[Path, float]:
-        """The audio and its offset: by a link, then by stem beside the file, then further off."""
-        folder = transcript.parent
+    def candidates(
+        self, annotation: Path, names: Sequence[str], links: Sequence[Link]
+    ) -> tuple[list[Path], float]:
+        """The likeliest audio and its offset: by a link, by name beside the file, or further off.
+
+        Several are forms of one recording, or equally likely.
+        """
+        folder = annotation.parent
         audible = [link for link in links if link.path.suffix.lower() in SUFFIXES]
-        for link in audible:
-            for base in filter(None, (folder, self._root)):
-                if found := self.at(base, link.path):
-                    return found, link.offset
+        for link, base in product(audible, filter(None, (folder, self._root))):
+            if found := self.at(base, link.path):
+                return [found], link.offset
         # A video's sound track is usually kept beside it, under its name.
         linked = audible or links
-        stems = {link.path.stem: link.offset for link in linked}
-        stems.setdefault(name, linked[0].offset if linked else 0.0)
-        for (stem, offset), suffix in product(stems.items(), AUDIO_SUFFIXES):
+        usual = linked[0].offset if linked else 0.0
+        stems = [*((link.path.stem, link.offset) for link in linked), *((n, usual) for n in names)]
+        for (stem, offset), suffix in product(stems, AUDIO_SUFFIXES):
             if found := self.at(folder, stem + suffix):
-                return found, offset
+                return [found], offset
         for link in links:
             if link.path.suffix.lower() in AUDIO_SUFFIXES and (found := self.at(folder, link.path)):
-                return found, link.offset
-        for stem, offset in stems.items():
-            # Audio that lies beside a transcript of its own belongs to that one.
-            free = [
-                audio
-                for audio in self._by_stem.get(_key(stem), ())
-                if not self.at(audio.parent, audio.stem + transcript.suffix)
-            ]
-            if free:
-                return _nearest(transcript, free), offset
-        raise InputError(
-            f"found no audio called {' or '.join(stems)}; "
-            "put it beside this file, or name its folder with --audio_dir"
-        )
+                return [found], link.offset
+        for stem, offset in stems:
+            alike = self._by_stem.get(stem_key(stem), [])
+            if self._root:  # in a corpus, audio beside an annotation of its own belongs to that one
+                alike = [a for a in alike if not self.at(a.parent, a.stem + annotation.suffix)]
+            if by_nearness := group_by(alike, partial(_nearness, annotation)):
+                return by_nearness[max(by_nearness)], offset
+        return [], usual
+
+    def pair(self, annotation: Path, name: str, links: Sequence[Link]) -> tuple[Path, float]:
+        """As `candidates`, but just one."""
+        found, offset = self.candidates(annotation, [name], links)
+        if not found:
+            names = " or ".join(dict.fromkeys([*(link.path.stem for link in links), name]))
+            raise InputError(
+                f"found no audio called {names}; "
+                "put it beside this file, or name its folder with --audio_dir"
+            )
+        best, *others = sorted(found, key=lambda path: AUDIO_SUFFIXES.index(path.suffix.lower()))
+        if others and others[0].suffix.lower() == best.suffix.lower():
+            raise InputError(
+                f"its audio could be {best} or {others[0]}; put the right one beside it"
+            )
+        return best, offset
 
 
-def _nearest(transcript: Path, candidates: list[Path]) -> Path:
-    def rank(path: Path) -> tuple[int, int]:
-        shared = Path(os.path.commonpath([path, transcript]))
-        return -len(shared.parts), AUDIO_SUFFIXES.index(path.suffix.lower())
-
-    best, *others = sorted(candidates, key=rank)
-    if others and rank(others[0]) == rank(best):
-        raise InputError(f"its audio could be {best} or {others[0]}; put the right one beside it")
-    return best
+def _nearness(annotation: Path, audio: Path) -> tuple[bool, int, bool]:
+    shared = Path(os.path.commonpath([audio, annotation]))
+    return (
+        audio.parent == annotation.parent,
+        len(shared.parts),
+        audio.parent.name == annotation.parent.name,
+    )

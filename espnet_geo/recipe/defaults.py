@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from espnet_geo.hub import cached_folder, model_folder
 from espnet_geo.recipe.config import Config, load_config
 from espnet_geo.recipe.experiment import Pretrained
 
@@ -30,6 +29,7 @@ def find_pretrained(source: str, may_download: bool = True) -> Pretrained:
     from espnet_geo.backbones.loading import family_of
     from espnet_geo.backbones.whisper import WhisperBackbone
     from espnet_geo.bundle import bundle_files
+    from espnet_geo.hub import cached_folder, model_folder
 
     if not (folder := model_folder(source) if may_download else cached_folder(source)):
         return Pretrained(Path(source), source, WhisperBackbone)

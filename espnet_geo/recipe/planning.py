@@ -10,9 +10,13 @@ from espnet_geo.corpus.speech import archives_behind
 from espnet_geo.formats import kaldi
 from espnet_geo.recipe.config import Section
 from espnet_geo.recipe.experiment import Experiment
+from espnet_geo.recipe.systems import evaluation_set
+from espnet_geo.reports.document import Document
+from espnet_geo.scoring.evaluation import EvaluationSet
 from espnet_geo.workflow.job import Job
 from espnet_geo.workflow.records import Step, Where
 
+SECTION = "section.md"
 _ALL_TABLES = (*kaldi.SPEECH_TABLES, *kaldi.LABEL_TABLES, PROVENANCE)
 _FEATURE_FILES = ("feats.scp", "speech_shape", "text_int")
 
@@ -82,3 +86,21 @@ def study_step(
 def model_with(run: Experiment, *stages: str) -> list[Path]:
     """The files of the fine-tuned backbone, and of what these stages train on it."""
     return [*run.model_files("finetuned"), *map(run.part, stages)]
+
+
+def section_step(
+    run: Experiment,
+    name: str,
+    write: Callable[[Document, Experiment, EvaluationSet], None],
+    inputs: Sequence[Path],
+) -> Step:
+    """A step that writes a section of RESULTS.md, with its tables and figures."""
+    folder = run.exp / "sections" / name
+
+    def work(_: Job) -> None:
+        page = Document(folder / SECTION, folder / "results", run.note())
+        write(page, run, evaluation_set(run))
+        page.write()
+
+    shared = [*run.note_files, *tables_in(run.evaluated, run.data / "train")]
+    return Step(name, work, {}, [*inputs, *shared, *filter(None, [run.boundary])], [folder])

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache, partial
-from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,15 +26,7 @@ from espnet_geo.recipe.stages import (
     score,
     split,
 )
-from espnet_geo.recipe.studies import (
-    adapters,
-    atlas,
-    composition,
-    cost,
-    location,
-    perturbation,
-    words,
-)
+from espnet_geo.recipe.studies import adapters, composition
 from espnet_geo.recipe.systems import SYSTEMS, shippable
 from espnet_geo.workflow.records import Step, Where
 
@@ -60,14 +51,10 @@ STAGES = {
     9: Stage("decoding", decode.plan),
     10: Stage("scoring and tables", score.plan, page="RESULTS.md"),
     11: Stage("bundle", bundle.plan),
-    12: Stage(
-        "location by duration, and its cost",
-        lambda run: chain(location.plan(run), cost.plan(run)),
-        needs_places=True,
-    ),
-    13: Stage("perturbation", perturbation.plan, needs_places=True),
-    14: Stage("atlas of the gates", atlas.plan, needs_places=True),
-    15: Stage("words of each component", words.plan, needs_places=True),
+    12: Stage("location and its cost", partial(score.plan_studies, 12), True, "RESULTS.md"),
+    13: Stage("perturbation", partial(score.plan_studies, 13), True, "RESULTS.md"),
+    14: Stage("atlas of the gates", partial(score.plan_studies, 14), True, "RESULTS.md"),
+    15: Stage("words of each component", partial(score.plan_studies, 15), True, "RESULTS.md"),
     16: Stage(
         "adapters side by side",
         adapters.plan,
@@ -81,7 +68,7 @@ STAGES = {
         asked_by=lambda config: config.composition.composed_per_recorded,
     ),
 }
-SPLIT_STAGE, SCORING_STAGE, STUDIES = 2, 10, range(12, 16)
+SPLIT_STAGE, SCORING_STAGE = 2, 10
 _NO_PLACES = f"skipped, as it needs {LEAST_PLACES} places to train on, and others for dev and test"
 
 log = logging.getLogger(__name__)
@@ -97,8 +84,7 @@ def _numbers(run: Experiment, first: int, last: int) -> list[int]:
     ]
     if not numbers:
         raise InputError(f"the configuration lists nothing for stage {first}; see docs/adapters.md")
-    # The studies end with scoring again, which puts their figures into the results.
-    return numbers + [SCORING_STAGE] * any(number in STUDIES for number in numbers)
+    return numbers
 
 
 def _stages(run: Experiment, numbers: list[int]) -> Iterator[tuple[int, Experiment]]:
@@ -122,6 +108,7 @@ def run_stages(asked: Experiment, first: int, last: int, outside: Mapping[str, P
     numbers = _numbers(asked, first, last)
     _check_outside(outside, SCORING_STAGE in numbers)
     log.info(_backbone_line(asked))
+    pages = []
     corpora = (asked.corpus, asked.standard_corpus, asked.second_corpus, asked.mixed_corpus)
     sources = [*filter(None, (*corpora, asked.boundary)), *(m.folder for m in asked.models)]
     with (workflow := asked.workflow).owning([asked.data, asked.exp], sources):
@@ -134,6 +121,7 @@ def run_stages(asked: Experiment, first: int, last: int, outside: Mapping[str, P
                 if stage.needs_places:
                     log.info(f"  {_NO_PLACES}")
                     continue
+            pages.append(stage.page)
             if number == SCORING_STAGE:
                 score.add_outside(run, outside)
             for step in stage.plan(run):
@@ -146,8 +134,7 @@ def run_stages(asked: Experiment, first: int, last: int, outside: Mapping[str, P
                     _check_training(run, numbers)
                     is_checked = True
                 workflow.run(step, record, f"{number:02d}_{step.name}", run.made_with)
-    pages = filter(None, (STAGES[number].page for number in sorted(set(numbers))))
-    for page in map(asked.exp.joinpath, pages):
+    for page in map(asked.exp.joinpath, dict.fromkeys(filter(None, pages))):
         summary = read_text(page).partition("\n## ")[0]
         print(f"\n{summary}\nAll tables and figures are in {page}")
 

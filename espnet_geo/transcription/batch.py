@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from espnet_geo.audio.reading import seconds_of, streamed
+from espnet_geo.audio.reading import duration_of, seconds_of
 from espnet_geo.corpus.drafts import EARLIER, draft_digests, drafts_in, inherited_drafts
 from espnet_geo.decoding.locator import Location
 from espnet_geo.decoding.recognizer import Recognizer
@@ -41,10 +41,9 @@ class Batch:
 
 
 def _duration(audio: Path) -> float:
-    with streamed(audio) as stream:
-        if stream.seconds > 3600 * MAX_HOURS:
-            raise InputError(f"lasts over the limit of {MAX_HOURS} hours; cut it into parts")
-        return stream.seconds
+    if (seconds := duration_of(audio)) > 3600 * MAX_HOURS:
+        raise InputError(f"lasts over the limit of {MAX_HOURS} hours; cut it into parts")
+    return seconds
 
 
 class _Run:
@@ -93,7 +92,7 @@ class _Run:
                     interview = Interview(
                         name, recording.audio, seconds, places, segments, made_with
                     )
-                locations = {s: Location(Place(*at)) for s, (at, _) in kept["locations"].items()}
+                locations = {s: Location(Place(*at)) for s, (at, *_) in kept["locations"].items()}
                 for time in self._transcriber.decode(sounds, interview.segments, locations):
                     folder.keep_progress(name, kept | {"interview": interview.as_json()})
                     reached(time)

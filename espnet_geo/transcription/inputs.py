@@ -3,14 +3,14 @@
 import logging
 import os
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from espnet_geo.errors import InputError
 from espnet_geo.formats.annotation import Annotation
-from espnet_geo.formats.pairing import AUDIO_SUFFIXES, AudioFinder, files_under
+from espnet_geo.formats.pairing import AUDIO_SUFFIXES, AudioFinder, Link, files_under, stem_key
 from espnet_geo.formats.readers import read_annotations
-from espnet_geo.text import clean_text
+from espnet_geo.grouping import group_by
 
 # Where a recording has turns in several formats, the first is taken.
 _TURN_SUFFIXES = (".eaf", ".textgrid", ".rttm")
@@ -52,9 +52,8 @@ def find_recordings(sources: Sequence[Path]) -> list[Recording]:
         for path in files:
             found.setdefault(path, Recording(path, path.relative_to(root).with_suffix("")))
     # `interviews/*` names the annotations too.
-    return [r for r in found.values() if r.audio.suffix.lower() not in _TURN_SUFFIXES] or [
-        *found.values()
-    ]
+    audible = [r for r in found.values() if r.audio.suffix.lower() not in _TURN_SUFFIXES]
+    return audible or list(found.values())
 
 
 def _candidates(sources: Sequence[Path]) -> Iterator[Path]:
@@ -62,40 +61,6 @@ def _candidates(sources: Sequence[Path]) -> Iterator[Path]:
         yield from sorted(path for path in folder.iterdir() if path.name[0] != ".")
     for folder in filter(Path.is_dir, sources):
         yield from files_under(folder)
-
-
-def _stem(name: str) -> str:
-    """Diarisation tools put _ for a space, and may keep the audio's suffix."""
-    stem = Path(name).stem if Path(name).suffix.lower() in AUDIO_SUFFIXES else name
-    return clean_text(stem).casefold().replace(" ", "_")
-
-
-class _Pairing:
-    def __init__(self, recordings: Sequence[Recording]) -> None:
-        self._by_path = {recording.audio: recording for recording in recordings}
-        self._by_stem: dict[str, list[Recording]] = {}
-        for recording in recordings:
-            self._by_stem.setdefault(_stem(recording.audio.stem), []).append(recording)
-        self._finder = AudioFinder()
-
-    def named(self, path: Path, *names: str) -> list[Recording]:
-        """Those with the first of the names that fits; of several, those in the likest folder."""
-        alike = next(filter(None, (self._by_stem.get(_stem(name)) for name in names)), [])
-        beside = [r for r in alike if r.audio.parent == path.parent]
-        return beside or [r for r in alike if r.audio.parent.name == path.parent.name] or alike
-
-    def pair(self, annotation: Annotation, is_alone: bool) -> tuple[list[Recording], float]:
-        path, links = annotation.path, annotation.links
-        names = [path.stem] * is_alone + [annotation.recording]
-        try:
-            audio, offset = self._finder.pair(path, names[0], links)
-        except InputError:
-            offsets = {link.path.stem: link.offset for link in reversed(links)}
-            found = self.named(path, *reversed(offsets), *names)
-            usual = links[0].offset if links else 0.0
-            return found, offsets.get(found[0].audio.stem, usual) if found else 0.0
-        # It may lie there in two forms, such as WAV and MP3.
-        return [r for r in self.named(audio, audio.stem) if r.audio.parent == audio.parent], offset
 
 
 def pair_annotations(
@@ -110,23 +75,31 @@ def pair_annotations(
     paths = dict.fromkeys(
         Path(os.path.abspath(p)) for p in listed if p.suffix.lower() in _TURN_SUFFIXES
     )
-    pairing = _Pairing(recordings)
+    finder = AudioFinder(recordings=[recording.audio for recording in recordings])
+    # A recording may lie there in two forms, such as WAV and MP3.
+    forms = group_by(recordings, lambda r: (r.audio.parent, stem_key(r.audio.stem)))
+
+    def meant_by(path: Path, names: list[str], links: list[Link]) -> tuple[list[Recording], float]:
+        audios, offset = finder.candidates(path, names, links)
+        keys = dict.fromkeys((audio.parent, stem_key(audio.stem)) for audio in audios)
+        return [recording for key in keys for recording in forms.get(key, ())], offset
+
     for path in (path for path in paths if turns or not is_output(path)):
         only = list(recordings) if path == turns and len(recordings) == 1 else []
         try:
             annotations = read_annotations(path, with_empty=True)
         except InputError as error:
-            if not (meant := only or pairing.named(path, path.stem)):
+            if not (meant := only or meant_by(path, [path.stem], [])[0]):
                 log.warning(f"Passed over {error}")
             for recording in meant:
                 recording.faults.append(str(error))
             continue
         for annotation in annotations:
-            found, offset = pairing.pair(annotation, is_alone=len(annotations) == 1)
-            if not found and len(annotations) == 1:
-                found, offset = only, annotation.links[0].offset if annotation.links else 0.0
-            for recording in found:
-                recording.annotations.append(replace(annotation, offset=offset))
+            is_alone = len(annotations) == 1
+            names = [path.stem, annotation.recording] if is_alone else [annotation.recording]
+            found, annotation.offset = meant_by(path, names, annotation.links)
+            for recording in found or (only if is_alone else ()):
+                recording.annotations.append(annotation)
                 if len({other.audio.parent for other in found}) > 1:
                     recording.faults.append(
                         f"{path} fits several recordings; put it beside its own"

@@ -10,16 +10,16 @@ from random import Random
 import numpy as np
 import soundfile
 
-from espnet_geo.audio.reading import convert, read_stretch, seconds_of, streamed
+from espnet_geo.audio.reading import open_audio, read_stretch, seconds_of, write_mono
 from espnet_geo.audio.vad import find_speech
 from espnet_geo.corpus.metadata import named_as_interviewer
-from espnet_geo.decoding.locator import POOL_SECONDS, Location, Locator
+from espnet_geo.decoding.locator import Location, Locator
 from espnet_geo.decoding.recognizer import Recognizer
 from espnet_geo.errors import InputError
 from espnet_geo.formats.annotation import Annotation, Segment
 from espnet_geo.formats.tiers import matches
 from espnet_geo.geo.places import parse_place
-from espnet_geo.grouping import group_by, leading
+from espnet_geo.grouping import group_by
 from espnet_geo.transcription.interview import WHOLE_RECORDING, SpeakerPlace
 from espnet_geo.transcription.options import TranscribeOptions
 from espnet_geo.transcription.turns import turns_of
@@ -53,14 +53,17 @@ class Transcriber:
     @contextmanager
     def opened(self, audio: Path, scratch: Path) -> Iterator[Channels]:
         """The audio at 16 kHz, on disk, so that memory does not grow with its length."""
-        with streamed(audio) as stream:
-            each = range(1, stream.channels + 1)
         with ExitStack() as stack:
-            folder, sounds = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=scratch))), {}
-            for channel in each if self._options.channels else [self._options.channel]:
-                convert(audio, path := folder / f"{channel}.wav", channel)
-                sounds[channel] = stack.enter_context(soundfile.SoundFile(path))
-            yield sounds
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=scratch)))
+            with open_audio(audio) as sound:
+                each = (
+                    range(1, sound.channels + 1)
+                    if self._options.channels
+                    else [self._options.channel]
+                )
+                paths = {channel: folder / f"{channel}.wav" for channel in each}
+                write_mono(sound, paths)
+            yield {n: stack.enter_context(soundfile.SoundFile(path)) for n, path in paths.items()}
 
     def cut(self, sounds: Channels, annotation: Annotation | None) -> list[Segment]:
         seconds, segments = seconds_of(next(iter(sounds.values()))), []
@@ -101,17 +104,17 @@ class Transcriber:
             return {}, []
         together = self._options.pool == "recording"
         group_of = {s: "" if together and not self._is_left_out(s) else s for s in speakers}
-        groups = group_by(segments, lambda segment: group_of[segment.speaker])
-        heard = {group: _sample_of(said) for group, said in groups.items()}
-        found = self._locator.pooled(
-            (group, self._samples(sounds, s)) for group, said in heard.items() for s in said
-        )
+        # A recording's start is often the interviewer's, so a speaker's segments come at random.
+        drawn = []
+        for group, own in group_by(segments, lambda segment: group_of[segment.speaker]).items():
+            shuffled = Random(0).sample(own, len(own))
+            shuffled.sort(key=lambda segment: segment.seconds < 1)  # a mere `ja` says little
+            drawn += [(group, segment) for segment in shuffled]
+        found = self._locator.pooled((group, self._samples(sounds, s)) for group, s in drawn)
         basis = WHOLE_RECORDING if "" in speakers else self._options.pool
         places = [
-            SpeakerPlace(
-                group, *place, radius, basis, round(sum(s.seconds for s in heard[group]), 1)
-            )
-            for group, (place, radius) in sorted(found.items())
+            SpeakerPlace(group, *place, radius, basis, round(seconds, 1))
+            for group, (place, radius, seconds) in sorted(found.items())
             if not self._is_left_out(group)
         ]
         return {s: found[group] for s, group in group_of.items() if group in found}, places
@@ -137,10 +140,3 @@ class Transcriber:
                     for word in result.words
                 ]
             yield max((segment.end for segment in window), default=0.0)
-
-
-def _sample_of(said: Sequence[Segment]) -> list[Segment]:
-    """Enough to place a speaker, from anywhere: a recording's start is often the interviewer's."""
-    shuffled = Random(0).sample(said, len(said))
-    shuffled.sort(key=lambda segment: segment.seconds < 1)  # a mere `ja` says little
-    return list(leading(shuffled, lambda segment: segment.seconds, POOL_SECONDS))

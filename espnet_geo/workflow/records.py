@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from espnet_geo.errors import InputError
 from espnet_geo.files import digest, files_in, read_json, write_text
 from espnet_geo.workflow.job import Job
 
+LARGE_BYTES = 20_000_000
 # The names under which records keep the bulk inputs.
 _BULK, _FILES_READ = "audio or features", "the corpus"
 
@@ -45,6 +47,18 @@ def _stamp(paths: Iterable[Path]) -> str:
     return hashlib.sha256(json.dumps(stamps).encode()).hexdigest()[:16]
 
 
+@cache
+def _cached_digest(path: Path, *version: int) -> str:
+    return digest(path)
+
+
+def _digest(path: Path) -> str:
+    """Many steps read one model, so a large file is hashed once."""
+    if (stat := path.stat()).st_size < LARGE_BYTES:
+        return digest(path)
+    return _cached_digest(path, stat.st_ino, stat.st_size, stat.st_ctime_ns)
+
+
 def _differences(old: Any, new: Any, name: str = "") -> list[str]:
     if not (isinstance(old, dict) and isinstance(new, dict)):
         return [] if old == new else [name]
@@ -60,7 +74,7 @@ class Record:
         self._path, self._step, self._work_dir = path, step, work_dir
         if missing := [path for path in step.inputs if not path.is_file()]:
             raise InputError(f"{missing[0]}: is missing; run the stage that writes it")
-        inputs: dict[str, str | None] = {self._name(path): digest(path) for path in step.inputs}
+        inputs: dict[str, str | None] = {self._name(path): _digest(path) for path in step.inputs}
         inputs[_BULK] = _stamp(step.bulk_inputs)
         inputs[_FILES_READ] = self._stamp_of_files_read()
         self._key = json.loads(json.dumps({"settings": step.settings, "inputs": inputs}))

@@ -42,7 +42,7 @@ def test_another_rank_redoes_the_stale_steps_and_says_why(work, tmp_path, capsys
     assert re.findall(r"(\w+): done in", said) == [
         *("lora", "gloria", "gate_spread", "choose"),
         *(f"decode_{name}" for name, system in SYSTEMS.items() if system.adapters),
-        *("score", "bundle"),
+        *("score", "results", "bundle"),
     ]
     results = (work / "exp/demo/RESULTS.md").read_text()
     assert "## Location" in results

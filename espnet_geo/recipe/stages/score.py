@@ -1,21 +1,21 @@
 """Stage 10: RESULTS.md, with its tables as CSV and its figures in `results/`."""
 
-from collections.abc import Collection, Iterator, Mapping
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
-from espnet_geo.files import copy_file, files_in, read_json
+from espnet_geo.files import copy_file, files_in, read_json, read_text
 from espnet_geo.formats import kaldi
 from espnet_geo.geo.places import Place, centre
 from espnet_geo.nn.heads import HEADS
 from espnet_geo.recipe.experiment import Experiment
-from espnet_geo.recipe.planning import study_file, tables_in
+from espnet_geo.recipe.planning import SECTION, section_step, study_file
 from espnet_geo.recipe.studies import atlas, cost, location, perturbation, words
 from espnet_geo.recipe.systems import (
     SYSTEMS,
     choice_file,
     choice_text,
-    evaluation_set,
     held_out_claim,
     hyp_file,
     systems_of,
@@ -31,21 +31,14 @@ from espnet_geo.scoring.word_errors import References
 from espnet_geo.workflow.job import Job
 from espnet_geo.workflow.records import Step
 
-_STUDIES = {"cost": 12, "location": 12, "perturbation": 13, "atlas": 14, "words": 15}
-_MODULES = {
-    "cost": cost,
-    "location": location,
-    "perturbation": perturbation,
-    "atlas": atlas,
-    "words": words,
+# In the order of the page, with their stages.
+_STUDIES = {
+    "cost": (12, cost.plan),
+    "location": (12, location.plan),
+    "perturbation": (13, perturbation.plan),
+    "atlas": (14, atlas.plan),
+    "words": (15, words.plan),
 }
-
-
-def _current_studies(run: Experiment) -> list[str]:
-    """A study of an earlier model, or with other settings, must not pass for this run's."""
-    steps = (step for study in _MODULES.values() for step in study.plan(run))
-    current = [step.name for step in steps if run.workflow.is_current(step)]
-    return [name for name in current if name != "words" or "atlas" in current]
 
 
 def add_outside(run: Experiment, hyp_files: Mapping[str, Path]) -> None:
@@ -75,37 +68,69 @@ def _compared_records(run: Experiment) -> dict[str, Path]:
 
 
 def plan(run: Experiment) -> Iterator[Step]:
-    studies = _current_studies(run) if run.has_places else []
+    yield _score_step(run)
+    yield _page_step(run)
+
+
+def plan_studies(number: int, run: Experiment) -> Iterator[Step]:
+    """The studies of a stage, and the page with their sections in it."""
+    for stage, study in _STUDIES.values():
+        if stage == number:
+            yield from study(run)
+    if not run.workflow.is_current(score := _score_step(run)):
+        yield score
+    yield _page_step(run)
+
+
+def _page_step(run: Experiment) -> Step:
+    """Gathers the sections, less the studies of another model or of other settings."""
+    sections, absent = [run.exp / "sections" / "score"], []
+    for name, (stage, study) in _STUDIES.items() if run.has_places else ():
+        steps = list(study(run))
+        if all(map(run.workflow.is_current, steps)):
+            sections.append(steps[-1].folders[0])
+        else:
+            absent.append(f"{name} (stage {stage})")
+    work, page = partial(_write_page, run, sections, absent), run.exp / "RESULTS.md"
+    return Step(
+        "results",
+        work,
+        {"absent": absent},
+        [*(s / SECTION for s in sections), *files_in(*sections)],
+        [run.exp / "results"],
+        reused=page,
+    )
+
+
+def _write_page(run: Experiment, sections: Sequence[Path], absent: Sequence[str], _: Job) -> None:
+    page = Document(run.exp / "RESULTS.md", run.exp / "results")
+    for section in sections:
+        shutil.copytree(section / "results", page.folder, dirs_exist_ok=True)
+        page.say(read_text(section / SECTION).rstrip("\n"))
+    if absent:
+        page.say(
+            "## Not run", f"These studies have not been run on this model: {', '.join(absent)}."
+        )
+    write_provenance(run, page.folder)
+    page.write()
+
+
+def _score_step(run: Experiment) -> Step:
     systems = systems_of(run)
     inputs = [
-        *run.note_files,
-        *tables_in(run.evaluated, run.data / "train"),
         *(hyp_file(run, name) for name in (*systems, *_outside_systems(run))),
         *(hyp_file(run, name).with_name("coords") for name in systems if systems[name].head),
         choice_file(run),
         *map(run.summary, _trained(run)),
         *_compared_records(run).values(),
-        *files_in(*(study_file(run, name).parent for name in studies)),
-        *filter(None, [run.boundary]),
     ]
     if run.has_places:
         inputs.append(study_file(run, "gate_spread"))
-    work = partial(_score, run, studies)
-    yield Step(
-        "score",
-        work,
-        {"studies": studies},
-        inputs,
-        [run.exp / "results"],
-        reused=run.exp / "RESULTS.md",
-    )
+    return section_step(run, "score", _write_section, inputs)
 
 
-def _score(run: Experiment, studies: Collection[str], _: Job) -> None:
-    """`studies` names those whose results are of this model."""
-    test = evaluation_set(run)
+def _write_section(page: Document, run: Experiment, test: EvaluationSet) -> None:
     entries = dict(_entries(run, test))
-    page = Document(run.exp / "RESULTS.md", run.exp / "results", run.note())
     _write_summary(page, run, test, entries)
     if run.has_places:
         tables.write_error_rates(page, test, entries)
@@ -114,20 +139,12 @@ def _score(run: Experiment, studies: Collection[str], _: Job) -> None:
     _write_parameters(page, run)
     if run.has_places:
         _write_gate_spread(page, run)
-        for name in studies:
-            _MODULES[name].write_section(page, run, test)
-        if absent := [f"{name} (stage {n})" for name, n in _STUDIES.items() if name not in studies]:
-            page.say(
-                "## Not run", f"These studies have not been run on this model: {', '.join(absent)}."
-            )
     errors = {
         entry.title: test.by_speaker(entry.scored.errors).tolist() for entry in entries.values()
     }
     settings = {name: read_json(path)["settings"] for name, path in _compared_records(run).items()}
     lengths = test.by_speaker(test.words).tolist()
     Scores(test.fingerprint, run.note(), settings, lengths, errors).write(page.folder)
-    write_provenance(run, page.folder)
-    page.write()
 
 
 def _entries(run: Experiment, test: EvaluationSet) -> Iterator[tuple[str, Entry]]:

@@ -15,7 +15,7 @@ from espnet_geo.grouping import leading
 from espnet_geo.nn.heads import HEADS
 from espnet_geo.progress import progress
 from espnet_geo.recipe.experiment import Experiment
-from espnet_geo.recipe.planning import model_with, study_file, study_step
+from espnet_geo.recipe.planning import model_with, section_step, study_file, study_step
 from espnet_geo.recipe.systems import search_of
 from espnet_geo.reports.document import Document
 from espnet_geo.reports.table import Cell, ResultTable
@@ -32,6 +32,7 @@ TIMED_SECONDS, TIMINGS = 300, 3
 def plan(run: Experiment) -> Iterator[Step]:
     step = study_step(run, "cost", _measure, search_of(run), model_with(run, "gloria", *HEADS))
     yield replace(step, where=Where.DEVICE_JOB)
+    yield section_step(run, "cost_section", _write_section, [study_file(run, "cost")])
 
 
 def timed_speech(run: Experiment, backbone: "Backbone") -> tuple[list[Utterance], list[np.ndarray]]:
@@ -77,7 +78,7 @@ def _measure(run: Experiment, job: Job) -> None:
     write_json(study_file(run, "cost"), time_modes(job, timed, modes))
 
 
-def write_section(page: Document, run: Experiment, _: EvaluationSet) -> None:
+def _write_section(page: Document, run: Experiment, _: EvaluationSet) -> None:
     cost = read_json(study_file(run, "cost"))
     single, speech = cost["seconds"]["one pass"], cost["speech_seconds"]
     rows: list[list[Cell]] = [

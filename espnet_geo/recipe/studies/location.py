@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from espnet_geo.corpus.speech import FEATURES_PER_SECOND
 from espnet_geo.files import read_json, write_json
 from espnet_geo.formats import kaldi
 from espnet_geo.formats.utterance import Utterance
@@ -15,7 +14,7 @@ from espnet_geo.geo.places import Place, distances_km
 from espnet_geo.grouping import group_by
 from espnet_geo.nn.heads import HEADS
 from espnet_geo.recipe.experiment import Experiment
-from espnet_geo.recipe.planning import model_with, study_file, study_step
+from espnet_geo.recipe.planning import model_with, section_step, study_file, study_step
 from espnet_geo.recipe.systems import map_of
 from espnet_geo.reports.document import Document
 from espnet_geo.reports.figures import COLOURS, GREY, MARKERS, legend_keys
@@ -35,6 +34,7 @@ SECONDS_PER_SPEAKER = 180
 def plan(run: Experiment) -> Iterator[Step]:
     settings = {"durations": run.config.studies.durations}
     yield study_step(run, "location", _measure, settings, model_with(run, *HEADS))
+    yield section_step(run, "location_section", _write_section, [study_file(run, "location")])
 
 
 def _stretches(
@@ -45,7 +45,7 @@ def _stretches(
     A stretch is known by the speaker's first utterance and its own number.
     """
     _, sample = next(backbone.inputs(utterances[:1]))
-    size = round(seconds * (FEATURES_PER_SECOND if sample.ndim == 2 else backbone.sample_rate or 0))
+    size = round(seconds * backbone.rate_of(sample))
     for said in group_by(utterances, lambda u: (u.speaker, u.place, u.region)).values():
         pieces, room, number = list[np.ndarray](), size, 0
         for _, speech in backbone.inputs(said):
@@ -69,7 +69,7 @@ def _measure(run: Experiment, job: Job) -> None:
         for head, seconds in cases:
             speech = _stretches(utterances, seconds, bundle().backbone)
             found = Locator(bundle(), head).pooled(speech, math.inf).items()
-            yield [[head, seconds, key, *place, radius] for (key, _), (place, radius) in found]
+            yield [[head, seconds, key, *place, radius] for (key, _), (place, radius, _) in found]
 
     cases = list(product(HEADS, run.config.studies.durations))
     found = map_shards(job, "locating", locate, cases, most=1)
@@ -105,7 +105,7 @@ def _mean(values: np.ndarray) -> float | None:
     return float(values.mean()) if len(values) else None
 
 
-def write_section(page: Document, run: Experiment, test: EvaluationSet) -> None:
+def _write_section(page: Document, run: Experiment, test: EvaluationSet) -> None:
     stretches = read_json(study_file(run, "location"))["stretches"]
     page.say("## Location")
     if not (predictions := _gather(test, stretches)):

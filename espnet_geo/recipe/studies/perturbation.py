@@ -10,7 +10,7 @@ from espnet_geo.formats import kaldi
 from espnet_geo.geo.area import area_around, read_boundary
 from espnet_geo.geo.places import distances_km
 from espnet_geo.recipe.experiment import Experiment
-from espnet_geo.recipe.planning import model_with, study_file, study_step
+from espnet_geo.recipe.planning import model_with, section_step, study_file, study_step
 from espnet_geo.recipe.systems import hyp_file, search_of
 from espnet_geo.reports.document import Document
 from espnet_geo.reports.figures import COLOURS, GREY, MARKERS
@@ -29,6 +29,9 @@ def plan(run: Experiment) -> Iterator[Step]:
     settings = search_of(run) | {"radii_km": run.config.studies.radii_km, "seed": run.config.seed}
     area = run.boundary or run.data / "all" / "utt2coords"
     yield study_step(run, "perturbation", _measure, settings, [*model_with(run, "gloria"), area])
+    results = study_file(run, "perturbation")
+    inputs = [results, *sorted(results.parent.glob("text.*")), hyp_file(run, ORACLE)]
+    yield section_step(run, "perturbation_section", _write_section, inputs)
 
 
 def _measure(run: Experiment, job: Job) -> None:
@@ -58,7 +61,7 @@ def _measure(run: Experiment, job: Job) -> None:
     write_json(results, {"sweep": sweep, "boundary": run.boundary and run.boundary.name})
 
 
-def write_section(page: Document, run: Experiment, test: EvaluationSet) -> None:
+def _write_section(page: Document, run: Experiment, test: EvaluationSet) -> None:
     study = read_json(results := study_file(run, "perturbation"))
     oracle = test.score(hyp_file(run, ORACLE))
     area = markdown_text(study["boundary"] or "the area around the corpus's places")

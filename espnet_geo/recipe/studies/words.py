@@ -16,7 +16,7 @@ from espnet_geo.files import read_json, write_json
 from espnet_geo.formats import kaldi
 from espnet_geo.geo.places import Place
 from espnet_geo.recipe.experiment import Experiment
-from espnet_geo.recipe.planning import model_with, study_file, study_step
+from espnet_geo.recipe.planning import model_with, section_step, study_file, study_step
 from espnet_geo.recipe.studies.atlas import Atlas, atlas_file, by_region
 from espnet_geo.recipe.systems import hyp_file, search_of
 from espnet_geo.reports.document import Document
@@ -50,6 +50,8 @@ def plan(run: Experiment) -> Iterator[Step]:
     yield study_step(
         run, "words", _measure, settings, [*model_with(run, "gloria"), atlas_file(run)]
     )
+    inputs = [study_file(run, "words"), atlas_file(run), hyp_file(run, ORACLE)]
+    yield section_step(run, "words_section", _write_section, inputs)
 
 
 def without_component(bundle: "Bundle", atlas: Atlas, component: int) -> "Recognizer":
@@ -124,7 +126,7 @@ def word_changes(
 Changes = Sequence[Mapping[str, WordChange]]
 
 
-def write_section(page: Document, run: Experiment, test: EvaluationSet) -> None:
+def _write_section(page: Document, run: Experiment, test: EvaluationSet) -> None:
     index = {utterance.id: number for number, utterance in enumerate(test.utterances)}
     oracle, changes, places = test.score(hyp_file(run, ORACLE)), [], []
     for texts in read_json(study_file(run, "words"))["texts"]:
