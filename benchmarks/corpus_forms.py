@@ -48,8 +48,8 @@ def _write_tables(folder: Path, turns: Sequence[Utterance]) -> None:
 
 
 def write_manifest(path: Path, turns: Sequence[Utterance], put_audio: AudioWriter) -> Path:
-    for name, said in _recordings(turns):
-        put_audio(said[0], path.with_name(f"{name}.wav"))
+    for name, group in _recordings(turns):
+        put_audio(group[0], path.with_name(f"{name}.wav"))
     header = ("audio", "text", "speaker", "lat", "lon", "region", "place", "start", "end")
     rows = [
         (
@@ -69,11 +69,11 @@ def write_manifest(path: Path, turns: Sequence[Utterance], put_audio: AudioWrite
 
 def write_elan(folder: Path, turns: Sequence[Utterance], put_audio: AudioWriter) -> Path:
     _write_tables(folder, turns)
-    for name, said in _recordings(turns):
-        put_audio(said[0], folder / f"{name}.wav")
+    for name, group in _recordings(turns):
+        put_audio(group[0], folder / f"{name}.wav")
         eaf = pympi.Elan.Eaf()
         eaf.add_linked_file(f"file:///C:/Users/x/{name}.wav", f"./{name}.wav", "audio/x-wav")
-        for speaker, own in group_by(said, lambda turn: turn.speaker).items():
+        for speaker, own in group_by(group, lambda turn: turn.speaker).items():
             eaf.add_tier(tier := f"tx@{speaker}", part=speaker)
             for u in own:
                 eaf.add_annotation(tier, round(1000 * u.start), round(1000 * (u.end or 0)), u.text)
@@ -83,10 +83,10 @@ def write_elan(folder: Path, turns: Sequence[Utterance], put_audio: AudioWriter)
 
 def write_textgrids(folder: Path, turns: Sequence[Utterance], put_audio: AudioWriter) -> Path:
     _write_tables(folder, turns)
-    for name, said in _recordings(turns):
-        put_audio(said[0], folder / f"{name}.wav")
-        grid, end = textgrid.Textgrid(), max(turn.end or 0 for turn in said)
-        for speaker, own in group_by(said, lambda turn: turn.speaker).items():
+    for name, group in _recordings(turns):
+        put_audio(group[0], folder / f"{name}.wav")
+        grid, end = textgrid.Textgrid(), max(turn.end or 0 for turn in group)
+        for speaker, own in group_by(group, lambda turn: turn.speaker).items():
             entries = [(u.start, u.end, u.text) for u in own]
             grid.addTier(textgrid.IntervalTier(speaker, entries, 0, end))
         grid.save(str(folder / f"{name}.TextGrid"), "long_textgrid", includeBlankSpaces=True)
@@ -121,9 +121,9 @@ def write_gcnd(
     folder: Path, turns: Sequence[Utterance], put_audio: AudioWriter, word_detail: str = ""
 ) -> Path:
     (folder / "folia").mkdir(parents=True, exist_ok=True)
-    for number, (name, said) in enumerate(_recordings(turns), 1):
-        put_audio(said[0], folder / (audio := f"{name}/audio/{name}.mp3"))
-        place = _plaats(said[0].place_name, *said[0].known_place, said[0].region)
+    for number, (name, group) in enumerate(_recordings(turns), 1):
+        put_audio(group[0], folder / (audio := f"{name}/audio/{name}.mp3"))
+        place = _plaats(group[0].place_name, *group[0].known_place, group[0].region)
         (folder / "folia" / f"gcnd.{number}.folia.xml").write_text(
             '<?xml version="1.0" encoding="UTF-8"?>\n<FoLiA xmlns="http://ilk.uvt.nl/folia">\n'
             "<metadata><foreign-data>"
@@ -133,7 +133,7 @@ def write_gcnd(
             f"{_plaats('Geboortedorp', 53.2, 6.5, 'Gronings')}</persoon></opname__persoon>\n"
             f"<opname_code>{name}</opname_code>{place}</opname>\n"
             "</transcriptie></gcnd_transcriptie_metadata></foreign-data></metadata>\n"
-            f"{''.join(_speech(turn, word_detail) for turn in said)}</FoLiA>\n",
+            f"{''.join(_speech(turn, word_detail) for turn in group)}</FoLiA>\n",
             encoding="utf-8",
         )
     return folder

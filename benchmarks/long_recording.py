@@ -33,9 +33,9 @@ def write_joined(path: Path, pieces: Iterable[np.ndarray]) -> None:
             sound.write(soxr.resample(piece, SAMPLE_RATE, 48_000)[:, None] * [1.0, 0.8])
 
 
-def wer(said: Iterable[str], heard: Iterable[str]) -> str:
+def wer(utterances: Iterable[str], heard: Iterable[str]) -> str:
     """Of the recording as one text."""
-    texts = (NORMALISERS["gcnd"](" ".join(parts)) for parts in (said, heard))
+    texts = (NORMALISERS["gcnd"](" ".join(parts)) for parts in (utterances, heard))
     return f"{WordErrors.between(*texts).wer:.1f}%"
 
 
@@ -54,8 +54,8 @@ def write_turns(path: Path, utterances: Sequence[Utterance]) -> None:
 
 def run(work: Path, folder: Path) -> None:
     model, test = work / "exp/demo/model", kaldi.read_directory(work / "data/demo/test")
-    said, speech = zip(*islice(cycle(waveforms(test, SAMPLE_RATE)), 360), strict=True)
-    texts = [utterance.text for utterance in said]
+    utterances, speech = zip(*islice(cycle(waveforms(test, SAMPLE_RATE)), 360), strict=True)
+    texts = [utterance.text for utterance in utterances]
     for minutes in (6, 60):
         write_joined(audio := folder / f"{minutes}.wav", speech[: 6 * minutes])
         cost = run_command("transcribe", audio, "--model", model, "--output_dir", folder / "vad")
@@ -69,13 +69,15 @@ def run(work: Path, folder: Path) -> None:
     print(f"First pass: {first_pass:.2f} s, or {first_pass / cost.seconds:.1%}")
 
     [place] = json.loads((folder / "vad/60.json").read_text())["places"]
-    cut = recognizer.transcribe_all(speech, SAMPLE_RATE, [(place["lat"], place["lon"])] * len(said))
+    cut = recognizer.transcribe_all(
+        speech, SAMPLE_RATE, [(place["lat"], place["lon"])] * len(utterances)
+    )
     ours = wer(texts, transcribed(folder / "vad/60.json"))
     print(f"No turns, one place: WER {ours}; ready-cut {wer(texts, (t.text for t in cut))}")
 
-    write_turns(audio.with_suffix(".rttm"), said)
+    write_turns(audio.with_suffix(".rttm"), utterances)
     [interview] = espnet_geo.transcribe(audio, recognizer, folder / "turns").interviews
-    cut = recognizer.transcribe_all(speech, SAMPLE_RATE, speakers=[u.speaker for u in said])
+    cut = recognizer.transcribe_all(speech, SAMPLE_RATE, speakers=[u.speaker for u in utterances])
     ours = wer(texts, [interview.text])
     print(f"Turns of a minute: WER {ours}; ready-cut {wer(texts, (t.text for t in cut))}")
 

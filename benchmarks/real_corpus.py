@@ -67,7 +67,7 @@ class Test:
 
 
 def correct(eaf: Path, turns: Sequence[Segment]) -> None:
-    """Put the reference in place of the draft, as a person would, and mend the boundaries."""
+    """Put the reference in place of the draft, as a person would, and fix the boundaries."""
     [tier] = read_elan(eaf).tiers
     tree = etree.parse(eaf)
     slots = {slot.get("TIME_SLOT_ID"): slot for slot in tree.iter("TIME_SLOT")}

@@ -19,11 +19,11 @@ UTTERANCES, WORDS, SPEAKERS = 40_000, 25, 1000
 def main() -> None:
     print(f"--help: {min(run_command('--help').seconds for _ in range(5)):.2f} s")
     rng = np.random.default_rng(0)
-    said = rng.zipf(1.3, (UTTERANCES, WORDS))
+    group = rng.zipf(1.3, (UTTERANCES, WORDS))
     with tempfile.TemporaryDirectory() as name:
         ref, one, other = (Path(name, file) for file in ("text", "one", "other"))
         for path, wrong in ((ref, 0), (one, 0.3), (other, 0.35)):
-            words = said + (rng.random(said.shape) < wrong)
+            words = group + (rng.random(group.shape) < wrong)
             write_table(
                 path, {f"u{n}": " ".join(f"w{w}" for w in row) for n, row in enumerate(words)}
             )

@@ -59,12 +59,14 @@ def time_adapters(bundle: Bundle) -> None:
 
 def encode(backbone: Backbone, path: Path) -> None:
     """Eight minutes of speech."""
-    said = [
+    utterances = [
         Utterance(str(n), "", None, speaker=str(n // 6), place=Place(51, 3 + n // 6 / 4))
         for n in range(48)
     ]
-    features = {u.id: np.random.default_rng(0).standard_normal((FRAMES, 80), "f") for u in said}
-    encoded = encode_speakers(path.with_suffix(".f16"), backbone, by_speaker(said), features)
+    features = {
+        u.id: np.random.default_rng(0).standard_normal((FRAMES, 80), "f") for u in utterances
+    }
+    encoded = encode_speakers(path.with_suffix(".f16"), backbone, by_speaker(utterances), features)
     write_index(path, backbone.width, encoded)
 
 

@@ -78,12 +78,12 @@ def whole(bundle: Path, precision: str, audio: Path) -> Way:
     return lambda: [espnet_geo.transcribe(audio, recognizer, folder).interviews[0].text]
 
 
-def show(title: str, said: list[str], ways: dict[str, Callable[[], Way]]) -> None:
+def show(title: str, utterances: list[str], ways: dict[str, Callable[[], Way]]) -> None:
     rows: list[list[Cell]] = []
     for name, load in ways.items():
         way, started = load(), time.perf_counter()
         heard = way()
-        rows.append([name, time.perf_counter() - started, wer(said, heard)])
+        rows.append([name, time.perf_counter() - started, wer(utterances, heard)])
     print(f"{title}\n\n{ResultTable(['System', 'Seconds', 'WER'], rows).markdown()}", flush=True)
 
 

@@ -74,9 +74,9 @@ class Synthesiser:
         return to_mono(np.array(self._samples, "f") / 32768, self._rate, SAMPLE_RATE), self._spans
 
 
-def matched(said: list[str], heard: list[str]) -> Iterator[tuple[int, int]]:
+def matched(utterances: list[str], heard: list[str]) -> Iterator[tuple[int, int]]:
     """The positions of the words that are correct or substituted."""
-    steps = np.array(list(align([(said, heard)])[0]))
+    steps = np.array(list(align([(utterances, heard)])[0]))
     paired = np.isin(steps, ["C", "S"])
     return zip(*(np.cumsum(steps != gap)[paired] - 1 for gap in "ID"), strict=True)
 
@@ -98,13 +98,13 @@ def main() -> None:
     for index, result in espnet_geo.load(args.work_dir / "exp/demo/model").decode(
         speech, timed=True
     ):
-        said, spans = texts[index], spoken[index][1]
-        assert len(spans) == len(said)
-        for true, heard in matched(said, [word.text for word in result.words]):
+        utterances, spans = texts[index], spoken[index][1]
+        assert len(spans) == len(utterances)
+        for true, heard in matched(utterances, [word.text for word in result.words]):
             text, start, end, confidence = result.words[heard]
             offsets.append(np.array([start, end]) - 0.2 - spans[true])
             confidences.append(confidence)
-            right.append(text == said[true])
+            right.append(text == utterances[true])
     words, near = sum(map(len, texts)), np.abs(offsets) <= 0.1
     print(f"{words} words, of which {len(offsets)} have a counterpart in the hypothesis")
     print(f"Within 100 ms: {near.mean():.1%} of theirs, {near.sum() / words / 2:.1%} of all")

@@ -15,16 +15,10 @@ from espnet_geo.errors import InputError
 from espnet_geo.files import read_json, write_json, write_text
 from espnet_geo.geo.bounds import Bounds
 from espnet_geo.geo.places import CAUTION, Place, parse_place
+from espnet_geo.nn import weights
 from espnet_geo.nn.adapters import Adapters, AdapterSettings
 from espnet_geo.nn.heads import HEADS, HeadSettings
 from espnet_geo.nn.heads.base import Head
-from espnet_geo.nn.weights import (
-    count_parameters,
-    fingerprint,
-    load_strictly,
-    read_weights,
-    write_weights,
-)
 from espnet_geo.reports.table import markdown_text
 from espnet_geo.versions import versions
 
@@ -51,7 +45,7 @@ Part = Adapters | Head
 
 def bundle_files(folder: Path) -> list[Path]:
     """What a model's folder holds besides the backbone: nothing, unless it was trained here."""
-    files = [path for name in (INDEX, TRAINED_SPEECH) if (path := folder / name).is_file()]
+    files = list(filter(Path.is_file, (folder / INDEX, folder / TRAINED_SPEECH)))
     parts = read_json(folder / INDEX).get("parts", []) if folder / INDEX in files else []
     return files + [folder / f"{part}.safetensors" for part in parts]
 
@@ -63,9 +57,9 @@ def save_part(path: Path, kind: str, part: Part, backbone: Backbone, bounds: Bou
         "settings": asdict(part.settings),
         "backbone": backbone.fingerprint,
         "bounds": bounds and asdict(bounds),
-        "fingerprint": fingerprint(part.state_dict()),
+        "fingerprint": weights.fingerprint(part.state_dict()),
     }
-    write_weights(path, part.state_dict(), facts)
+    weights.write_weights(path, part.state_dict(), facts)
 
 
 @dataclass
@@ -102,9 +96,8 @@ class Bundle:
             )
         try:
             files = [folder / PART_FILES[part] for part in index["parts"]]
-            bounds = index["bounds"] and Bounds(
-                **{key: float(value) for key, value in index["bounds"].items()}
-            )
+            degrees = {key: float(value) for key, value in (index["bounds"] or {}).items()}
+            bounds = Bounds(**degrees) if degrees else None
             search, note = dict(index["search"]), str(index["note"])
             names = {name: parse_place(*at) for name, at in index.get("landmarks", {}).items()}
         except (KeyError, TypeError, ValueError, AttributeError) as error:
@@ -131,8 +124,8 @@ class Bundle:
 
     def add(self, path: Path) -> Self:
         """Load adapters or a head, refusing those made for another backbone or other bounds."""
-        state, facts = read_weights(path)
-        if facts.get("fingerprint") not in (None, fingerprint(state)):
+        state, facts = weights.read_weights(path)
+        if facts.get("fingerprint") not in (None, weights.fingerprint(state)):
             raise InputError(f"{path}: is damaged, as its weights have changed; copy it again")
         try:
             trained_on, bounds = facts["backbone"], facts["bounds"] and Bounds(**facts["bounds"])
@@ -157,7 +150,7 @@ class Bundle:
             raise InputError(
                 f"{path}: holds neither adapters nor a head for {self.backbone.origin}"
             ) from error
-        load_strictly(part, state, path, f"{facts['kind']} for {self.backbone.origin}")
+        weights.load_strictly(part, state, path, f"{facts['kind']} for {self.backbone.origin}")
         part.eval().requires_grad_(False)
         self.bounds = bounds or self.bounds
         return self
@@ -185,7 +178,7 @@ class Bundle:
 
     def _card(self) -> str:
         """A model card, in the form that Hugging Face reads."""
-        adapters, size = self.adapters, count_parameters(self.backbone.model)
+        adapters, size = self.adapters, weights.count_parameters(self.backbone.model)
         facts = {
             "Training": markdown_text(self.note) or "Not recorded",
             "Backbone": f"{size:,} parameters, fingerprint {self.backbone.fingerprint}",
@@ -230,7 +223,7 @@ class Bundle:
         """Of all that decides a result, the search aside."""
         parts = nn.ModuleDict({"adapters": self.adapters or nn.Module(), **self.heads})
         backbone = self.backbone
-        return f"{backbone.fingerprint}{backbone.choice}-{fingerprint(parts.state_dict())}"
+        return f"{backbone.fingerprint}{backbone.choice}-{weights.fingerprint(parts.state_dict())}"
 
     @property
     def needs_place(self) -> bool:

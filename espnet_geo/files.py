@@ -137,6 +137,10 @@ def digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()[:16]
 
 
+def short_digest(content: str | bytes, letters: int = 16) -> str:
+    return hashlib.sha256(os.fsencode(content)).hexdigest()[:letters]
+
+
 def write_json(path: Path, content: object) -> None:
     write_text(path, json.dumps(content, indent=1, ensure_ascii=False) + "\n")
 

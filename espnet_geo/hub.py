@@ -89,9 +89,8 @@ def _download(name: str) -> Path:
 
     log.info(f"Downloading {name} from Hugging Face.")
     advice = f"With a network, run `hf download {name} --local_dir DIR`, and give that folder"
-    with refused_as(
-        f"{name}: is no folder, and Hugging Face does not give it. {advice}. The cause"
-    ):
+    fault = f"{name}: is no folder, and Hugging Face does not give it. {advice}. The cause"
+    with refused_as(fault):
         folder = fetch(_SMALL_FILES)  # which show its family before gigabytes are fetched
         family_of(folder).download_weights(folder, fetch)
         fetch(list(PART_FILES.values()))

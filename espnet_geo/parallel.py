@@ -27,9 +27,8 @@ def attempt_all[T, R](
     kind = "processes" if total_bytes > PROCESS_BYTES else "threads"
     with Parallel(min(nj, len(items)), prefer=kind, return_as="generator") as workers:
         results = workers(delayed(_attempt)(work, item) for item in items)
-        yield from zip(
-            items, progress(label, results, len(items)) if label else results, strict=True
-        )
+        shown = progress(label, results, len(items)) if label else results
+        yield from zip(items, shown, strict=True)
 
 
 def map_all[T, R](work: Callable[[T], R], items: Sequence[T], nj: int, label: str = "") -> list[R]:

@@ -95,8 +95,7 @@ def log_mel(samples: np.ndarray) -> np.ndarray:
         frames = (frames - frames.sum(axis=1, keepdims=True) / WINDOW).T
         frames[1:] -= 0.97 * frames[:-1]  # the window is 0 at the first sample
         parts = np.zeros((2, POINTS, frames.shape[1]), Float)
-        parts[:, : WINDOW // 2] = (
-            (frames * _POVEY[:, None]).reshape(WINDOW // 2, 2, -1).swapaxes(0, 1)
-        )
+        windowed = frames * _POVEY[:, None]
+        parts[:, : WINDOW // 2] = windowed.reshape(WINDOW // 2, 2, -1).swapaxes(0, 1)
         blocks.append((_WEIGHTS @ _power(*parts)).T)
     return np.asarray(np.log(np.maximum(np.concatenate(blocks), np.finfo(Float).eps)))

@@ -94,9 +94,8 @@ def open_audio(source: Source) -> Iterator[Sound]:
             return
         blocks = (file.read(BLOCK_SAMPLES, "float32", always_2d=True) for _ in repeat(None))
         try:
-            yield Sound(
-                file.samplerate, file.channels, seconds_of(file), takewhile(len, blocks), file
-            )
+            rate, seconds = file.samplerate, seconds_of(file)
+            yield Sound(rate, file.channels, seconds, takewhile(len, blocks), file)
         except soundfile.LibsndfileError as error:
             raise InputError(f"cannot read {source} as audio: {error.error_string}") from error
 
@@ -166,7 +165,7 @@ def clip_end(start: float, end: float | None, duration: float) -> float:
     end = duration if end is None else end
     if max(start, end) > duration + MAX_OVERSHOOT_SECONDS:
         raise InputError(
-            f"runs to {max(start, end):g} s, but the audio ends at {duration:g} s; mend the times"
+            f"runs to {max(start, end):g} s, but the audio ends at {duration:g} s; fix the times"
         )
     end = max(start, min(end, duration))
     refuse_too_long(end - start)

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from espnet_geo.audio.reading import MAX_SECONDS
-from espnet_geo.corpus.speech import FEATURES_PER_SECOND, model_inputs
+from espnet_geo.corpus.speech import FEATURES_PER_SECOND, load_features, waveforms
 from espnet_geo.errors import InputError, Problems
 from espnet_geo.formats.utterance import Utterance
 from espnet_geo.nn.adapters import Adapters, AdapterSettings
@@ -25,7 +25,7 @@ from espnet_geo.nn.scorers.ctc_prefix import CtcPrefixScorer
 from espnet_geo.nn.targets import LayerNames
 from espnet_geo.nn.weights import State, fingerprint
 
-# Past about this many frames a call, activations fall out of a processor's cache.
+# Past about this many frames a call, activations fall out of a CPU's cache.
 ENCODER_FRAMES = {"cpu": 1024, "cuda": 16384}
 
 Loss = tuple[Tensor, dict[str, Tensor], Tensor]  # with its statistics and weight, as in ESPnet
@@ -136,7 +136,7 @@ class Backbone(ABC):
     stride: int  # feature frames for each of the encoder
     _unpacked: tuple[str, ...] = ()  # how the paths of other linear layers start
     _memories: int  # cross-attentions in the decoder
-    batch_bytes = 160_000_000  # on a processor, larger batches are no faster
+    batch_bytes = 160_000_000  # on a CPU, larger batches are no faster
     padded_features = 0  # what every utterance is padded to
 
     @classmethod
@@ -258,15 +258,17 @@ class Backbone(ABC):
             with problems.at(utterance.origin):
                 self._refuse_too_long(utterance.id, utterance.seconds)
         problems.raise_if_any()
-        stored = self.takes_features and all(utterance.features for utterance in utterances)
-        rate = None if stored else self.sample_rate
-        return map(self._within_limit, model_inputs(utterances, rate))
-
-    def _within_limit(self, read: tuple[Utterance, np.ndarray]) -> tuple[Utterance, np.ndarray]:
-        """A whole file's length shows only once it is read."""
-        if read[1].ndim == 1:
-            self._refuse_too_long(read[0].where, len(read[1]) / self.rate_of(read[1]))
-        return read
+        lacking = next((utterance for utterance in utterances if not utterance.features), None)
+        if self.takes_features and not lacking:
+            yield from ((utterance, load_features(utterance.features)) for utterance in utterances)
+            return
+        if not self.sample_rate:
+            assert lacking
+            raise InputError(f"{lacking.where}: has no feats.scp, and the model takes features")
+        for utterance, samples in waveforms(utterances, self.sample_rate):
+            # A whole file's length shows only once it is read.
+            self._refuse_too_long(utterance.where, len(samples) / self.sample_rate)
+            yield utterance, samples
 
     def search_bytes(self, features: int, beam: int) -> int:
         """About what the search holds for an utterance with that many feature frames."""
@@ -320,8 +322,5 @@ class Backbone(ABC):
 
     def _packed_layers(self) -> dict[str, nn.Module]:
         """Those that inference runs through `packed_linear`."""
-        return {
-            path: layer
-            for path, layer in self.model.named_modules()
-            if isinstance(layer, nn.Linear) and not path.startswith(self._unpacked)
-        }
+        used = ((p, m) for p, m in self.model.named_modules() if not p.startswith(self._unpacked))
+        return {path: layer for path, layer in used if isinstance(layer, nn.Linear)}

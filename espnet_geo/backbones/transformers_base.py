@@ -14,12 +14,8 @@ from espnet_geo.nn.weights import State, load_strictly, read_weights, write_weig
 
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 # In the order that transformers prefers them. An index lists the shards.
-_WEIGHT_FORMS = (
-    WEIGHTS,
-    f"{WEIGHTS}.index.json",
-    "pytorch_model.bin",
-    "pytorch_model.bin.index.json",
-)
+_PICKLED = "pytorch_model.bin"
+_WEIGHT_FORMS = (WEIGHTS, f"{WEIGHTS}.index.json", _PICKLED, f"{_PICKLED}.index.json")
 _SIDE_FILES = (
     CONFIG, "generation_config.json", "preprocessor_config.json", "processor_config.json",
     "tokenizer.json", "tokenizer_config.json", "vocab.json", "merges.txt", "added_tokens.json",

@@ -74,9 +74,8 @@ def _read_generation(folder: Path, token_ids: dict[str, int]) -> dict[str, Any]:
         stored = read_json(folder / GENERATION)
     else:
         stored = {name: config[name] for name in _ALSO_IN_CONFIG if name in config}
-    is_multilingual = stored.get(
-        "is_multilingual", config["vocab_size"] >= _MULTILINGUAL_VOCAB_SIZE
-    )
+    is_large = config["vocab_size"] >= _MULTILINGUAL_VOCAB_SIZE
+    is_multilingual = stored.get("is_multilingual", is_large)
     generation = _special_tokens(token_ids, is_multilingual) | stored
     forced = generation.get("forced_decoder_ids") or config.get("forced_decoder_ids") or []
     # As in transformers, this older setting counts only where the newer two are absent.
@@ -101,10 +100,8 @@ def _special_tokens(token_ids: dict[str, int], is_multilingual: bool) -> dict[st
 
 class _EncoderAttention(nn.Module):
     def forward(self: Any, hidden_states: Tensor, **_: Any) -> tuple[Tensor, None]:
-        q, k, v = (
-            project(hidden_states).unflatten(2, (self.num_heads, -1))
-            for project in (self.q_proj, self.k_proj, self.v_proj)
-        )
+        projections = (self.q_proj, self.k_proj, self.v_proj)
+        q, k, v = (p(hidden_states).unflatten(2, (self.num_heads, -1)) for p in projections)
         q *= self.scaling
         for row, head in product(range(len(q)), range(self.num_heads)):
             q[row, :, head] = attend_head(*(x[row, :, head] for x in (q, k, v)))
@@ -112,12 +109,11 @@ class _EncoderAttention(nn.Module):
 
 
 def _with_fast_layers(own_view: Any) -> Any:
+    uses_onednn = suits_onednn(own_view.layer_norm.weight)
     for module in own_view.modules():
         if type(module) is nn.Linear:
             module.__class__ = OneDnnLinear
-        elif type(module).__name__ == "WhisperEncoderLayer" and suits_onednn(
-            module.final_layer_norm.weight
-        ):
+        elif type(module).__name__ == "WhisperEncoderLayer" and uses_onednn:
             module.self_attn.__class__ = _EncoderAttention
             del module.activation_fn
             module.activation_fn = torch.ops.aten.gelu_  # in place
@@ -170,9 +166,8 @@ class WhisperBackbone(TransformersBackbone):
         if output is not None and output.equal(state.get("decoder.embed_tokens.weight", output)):
             del state["proj_out.weight"]
         with torch.device("meta"):
-            model = hf.WhisperModel(
-                hf.WhisperConfig.from_dict(sizes | {"attn_implementation": "sdpa"})
-            )
+            config = hf.WhisperConfig.from_dict(sizes | {"attn_implementation": "sdpa"})
+            model = hf.WhisperModel(config)
         self._set_model(model, state)
         tokenizer = hf.WhisperTokenizer.from_pretrained(self._folder, local_files_only=True)
         self.tokens = WhisperTokens(tokenizer)
@@ -183,7 +178,6 @@ class WhisperBackbone(TransformersBackbone):
         self._languages: dict[str, int] = generation.get("lang_to_id") or {}
         if language := choices.get("language") or generation.get("language"):
             self._choose(language)
-        config = self.model.config
         prompt = 4 if self._languages else 2
         steps = config.max_target_positions - prompt
         self.vocabulary = Vocabulary(config.vocab_size, start, eos, most_steps=steps)
@@ -231,9 +225,8 @@ class WhisperBackbone(TransformersBackbone):
 
     def allow_tokens(self, token_ids: Collection[int]) -> None:
         for name in ("suppress_tokens", "begin_suppress_tokens"):
-            self._generation[name] = [
-                banned for banned in self._generation.get(name) or [] if banned not in token_ids
-            ]
+            banned = self._generation.get(name) or []
+            self._generation[name] = [token for token in banned if token not in token_ids]
 
     def save(self, folder: Path, state: State | None = None, portable: bool = False) -> None:
         super().save(folder, state)
@@ -336,8 +329,7 @@ class WhisperBackbone(TransformersBackbone):
         wanted = ended[:, :steps]
         given = functional.pad(wanted[:, :-1].clamp(min=0), (1, 0), value=sos)
         scores = logits(torch.cat([self._start(count), prompts, given], dim=1), 1 + prompts.size(1))
-        total = functional.cross_entropy(
-            scores.flatten(0, 1), wanted.flatten(), ignore_index=-1, reduction="sum"
-        )
+        scores, wanted = scores.flatten(0, 1), wanted.flatten()
+        total = functional.cross_entropy(scores, wanted, ignore_index=-1, reduction="sum")
         loss = total[None] / count
         return loss, {"loss": loss.detach()}, text_lengths.new_tensor([count])

@@ -38,7 +38,8 @@ def get_parser() -> argparse.ArgumentParser:
     levels = ("CRITICAL", "ERROR", "WARNING", "INFO", "DEBUG", "NOTSET")
     parser.add_argument("--log_level", type=str.upper, choices=levels, default="INFO")
     parser.add_argument("--ctc_window_margin", type=int, choices=[0], help="CTC scores are exact")
-    flags.add_decoding_flags(parser)
+    flags.add_two_pass(parser)
+    flags.add_search_flags(parser)
     # ESPnet draws no random number when decoding, and the weights apply to language models.
     for name in ("seed", "num_workers", "lm_weight", "ngram_weight"):
         parser.add_argument(f"--{name}", type=float, help="changes no result, here or in ESPnet")
@@ -65,9 +66,8 @@ def _refuse_unless_default(others: list[str]) -> None:
     parser.allow_abbrev = False
     given, refused = parser.parse_known_args(required + others)
     defaults = vars(parser.parse_args(required))
-    refused += [
-        f"--{name} {value}" for name, value in vars(given).items() if value != defaults[name]
-    ]
+    changed = (name for name, value in vars(given).items() if value != defaults[name])
+    refused += [f"--{name} {getattr(given, name)}" for name in changed]
     if refused:
         raise InputError(f"not supported: {' '.join(refused)}; remove it, or use stock ESPnet")
 
@@ -97,9 +97,8 @@ def _load(args: argparse.Namespace) -> "Bundle":
 
     if bool(args.model) == bool(args.asr_model_file):
         raise InputError("give either --model or --asr_model_file")
-    overrides = {
-        name: value for name in ("token_type", "bpemodel") if (value := getattr(args, name))
-    }
+    tokens = {"token_type": args.token_type, "bpemodel": args.bpemodel}
+    overrides = {name: value for name, value in tokens.items() if value}
     if not args.model:
         weights = Path(args.asr_model_file)
         config = weights.with_name(CONFIG)
@@ -108,9 +107,8 @@ def _load(args: argparse.Namespace) -> "Bundle":
     else:
         return Bundle.load(model_folder(args.model))
     config = Path(args.asr_train_config or config)
-    backbone = untrained(read_config(config, overrides), config.parent).with_weights(
-        weights, config
-    )
+    backbone = untrained(read_config(config, overrides), config.parent)
+    backbone.load_weights(weights, config)
     return Bundle.load(weights.parent, backbone)
 
 
@@ -143,9 +141,8 @@ def _decode(args: argparse.Namespace) -> None:
     bundle = _load(args).to(device_for(args.ngpu), args.dtype)
     recognizer = Recognizer(bundle, **flags.given(args, SearchOptions))
     speech = _speech(table, kind, ids, bundle)
-    decode_to_folder(
-        recognizer, speech, ids, None if args.two_pass else utt2coords, args.output_dir
-    )
+    places = None if args.two_pass else utt2coords
+    decode_to_folder(recognizer, speech, ids, places, args.output_dir)
 
 
 def main(cmd: Sequence[str] | None = None) -> None:

@@ -1,6 +1,7 @@
 """The flags that several commands share, and the options that they give."""
 
 import argparse
+import os
 from collections.abc import Callable
 from dataclasses import fields
 from pathlib import Path
@@ -8,6 +9,8 @@ from typing import Any
 
 from espnet_geo.text import DEFAULT_NORMALISER, NORMALISERS
 from espnet_geo.transcription.options import FORMATS
+
+MAX_DEFAULT_JOBS = 4
 
 
 def boolean(text: str) -> bool:
@@ -35,21 +38,22 @@ def add_switch(parser: argparse._ActionsContainer, flag: str, help: str) -> None
     parser.add_argument(flag, type=boolean, nargs="?", const=True, metavar="true|false", help=help)
 
 
-def add_decoding_flags(parser: argparse.ArgumentParser) -> None:
+def add_two_pass(parser: argparse.ArgumentParser) -> None:
     add_switch(parser, "--two_pass", "predict each place from the speech; utt2coords is not read")
-    add_search_flags(parser)
+
+
+def add_model_choices(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--language", help="Whisper's, such as nl (default: detected)")
+    add("--decoder", help="the cascaded model's: subtitle (the default) or verbatim")
 
 
 def add_search_flags(parser: argparse.ArgumentParser) -> None:
-    add_switch(
-        parser, "--greedy", "take the best CTC path or token, which is quick and less accurate"
-    )
+    add_switch(parser, "--greedy", "take the best CTC path or token: quick, and less accurate")
     parser.add_argument("--ngpu", type=int, choices=(0, 1), default=0)
     parser.add_argument("--dtype", choices=("float32", "bfloat16", "int8"), default="float32")
     as_in_espnet = "as in ESPnet (default: the bundle's setting)"
-    parser.add_argument(
-        "--batch_size", type=int, metavar="N", help="at most; memory also limits it"
-    )
+    parser.add_argument("--batch_size", type=int, metavar="N", help="at most; memory limits it too")
     for name in ("beam_size", "nbest"):
         parser.add_argument(f"--{name}", type=int, metavar="N", help=as_in_espnet)
     for name in ("ctc_weight", "penalty", "maxlenratio", "minlenratio"):
@@ -58,6 +62,8 @@ def add_search_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def add_corpus_flags(parser: argparse.ArgumentParser) -> None:
+    jobs = min(MAX_DEFAULT_JOBS, os.cpu_count() or 1)
+    parser.add_argument("--nj", type=at_least(1), default=jobs, help="jobs that work at once")
     group = parser.add_argument_group("reading the corpus")
     add = group.add_argument
     add("--places", type=absolute_path, metavar="TABLE", help="coordinates by place name or code")
@@ -67,9 +73,7 @@ def add_corpus_flags(parser: argparse.ArgumentParser) -> None:
     names = {"nargs": "+", "action": "extend", "metavar": "NAME"}
     add("--tiers", help="tiers or tier types to read; * is a wildcard", **names)  # type: ignore[arg-type]
     add("--layer", help="FoLiA's text: heavy (GCND's default), light, phon or a class")
-    add(
-        "--channel", type=at_least(1), metavar="N", help="counted from 1 (default: the mean of all)"
-    )
+    add("--channel", type=at_least(1), metavar="N", help="counted from 1 (default: the mean)")
     add("--interviewers", help="more speakers or tiers that are interviewers", **names)  # type: ignore[arg-type]
     add_switch(group, "--keep_interviewers", "use their speech too")
     add("--normaliser", choices=NORMALISERS, help=f"for all text (default: {DEFAULT_NORMALISER})")

@@ -4,15 +4,10 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from espnet_geo.corpus import split
 from espnet_geo.corpus.provenance import read_provenance
 from espnet_geo.corpus.small_split import hold_out
-from espnet_geo.corpus.split import (
-    Unit,
-    refuse_leaks,
-    refuse_travelling_speaker,
-    rule_applied,
-    split_corpus,
-)
+from espnet_geo.corpus.split import Unit
 from espnet_geo.errors import InputError
 from espnet_geo.formats.utterance import SETS, Utterance
 
@@ -43,12 +38,12 @@ class Split(NamedTuple):
 
 def _own_split(turns: Sequence[Utterance], seed: int, trained: Collection[str]) -> Split:
     sets = {name: [turn for turn in turns if turn.subset == name] for name in SETS}
-    if heard := [turn for turn in sets["dev"] + sets["test"] if turn.id in trained]:
+    if leaked := [turn for turn in sets["dev"] + sets["test"] if turn.id in trained]:
         raise InputError(
-            f"{heard[0].where}: is in {heard[0].subset}, but the backbone was trained on it "
-            f"({len(heard)} such turns); move them to train"
+            f"{leaked[0].where}: is in {leaked[0].subset}, but the backbone was trained on it "
+            f"({len(leaked)} such turns); move them to train"
         )
-    refuse_leaks({name: own for name, own in sets.items() if own or name != "dev"})
+    split.refuse_leaks({name: own for name, own in sets.items() if own or name != "dev"})
     widest = Unit.PLACE if all(turn.place or turn.place_name for turn in turns) else Unit.SPEAKER
     units, rule = {"dev": widest, "test": widest}, "The corpus's own split is kept."
     if not sets["dev"]:
@@ -85,11 +80,11 @@ def choose_split(
     if any(turn.subset for turn in turns):
         return _own_split(turns, seed, trained)
     if all(turn.place for turn in turns) and not trained:
-        sets = split_corpus(turns, min_recordings, seed)
+        sets = split.split_corpus(turns, min_recordings, seed)
         seconds = {name: sum(turn.seconds for turn in own) for name, own in sets.items()}
         if not all(sets.values()):
-            refuse_travelling_speaker(turns)
+            split.refuse_travelling_speaker(turns)
         elif seconds["train"] >= least_train_share * sum(seconds.values()):
-            rule = f"{rule_applied(turns, min_recordings)} The data seed is {seed}."
+            rule = f"{split.rule_applied(turns, min_recordings)} The data seed is {seed}."
             return Split(sets, {"dev": Unit.PLACE, "test": Unit.PLACE}, rule)
     return _safest_split(turns, seed, trained)

@@ -1,7 +1,5 @@
 """`transcribe`'s own files as a corpus. Only what a person changed counts as a transcript."""
 
-import hashlib
-import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -11,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from espnet_geo.corpus.findings import Dropped, Findings
-from espnet_geo.files import read_json
+from espnet_geo.files import read_json, short_digest
 from espnet_geo.formats.annotation import Annotation, Segment
 from espnet_geo.formats.pairing import Link
 from espnet_geo.formats.tiers import outside
@@ -21,6 +19,7 @@ from espnet_geo.text import clean_text
 STATE, NAMES = ".espnet_geo", "names.json"
 # A record of progress that lacks this knows only the last draft, so none of a superseded file.
 EARLIER = "earlier_drafts"
+DIGEST_LETTERS = 20
 APPROVED = "*"
 UNCORRECTED = "uncorrected draft"
 NO_RECORD = "asr tier whose draft is unknown"
@@ -36,17 +35,13 @@ _WORD_TIER = re.compile(r"asr\d*-(words|confidence)(@.*)?")
 _CHANNEL = re.compile(r"channel (\d+)")
 
 
-def short_digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:20]
-
-
 def draft_digests(texts: Iterable[str | None]) -> set[str]:
-    return {short_digest(clean_text(text).encode()) for text in texts if text}
+    return {short_digest(clean_text(text).encode(), DIGEST_LETTERS) for text in texts if text}
 
 
 def record_path(state: Path, kind: str, name: str) -> Path:
     """Where an output folder keeps its record of that kind about a recording or a file."""
-    return state / kind / f"{short_digest(os.fsencode(name))}.json"
+    return state / kind / f"{short_digest(name, DIGEST_LETTERS)}.json"
 
 
 def drafts_in(progress: dict[str, Any]) -> set[str]:
@@ -127,17 +122,17 @@ def _overlap(one: Segment, other: Segment) -> bool:
     return shared > min(one.seconds, other.seconds) / 2
 
 
+def _identity(turn: Segment) -> tuple[float, str]:
+    return round(turn.start, 2), clean_text(turn.text)
+
+
 def _merge(versions: Sequence[Annotation], findings: Findings) -> list[Segment]:
     """One recording may be corrected in several files. Returns the turns that they keep."""
     kept: list[tuple[Segment, Path]] = []
     for annotation in versions:
-        earlier = {(round(turn.start, 2), clean_text(turn.text)) for turn, _ in kept}
+        earlier = {_identity(turn) for turn, _ in kept}
         for tier in annotation.tiers:
-            tier.segments = [
-                turn
-                for turn in tier.segments
-                if (round(turn.start, 2), clean_text(turn.text)) not in earlier
-            ]
+            tier.segments = [turn for turn in tier.segments if _identity(turn) not in earlier]
             kept += [(turn, annotation.path) for turn in tier.segments]
     for (one, path), (other, other_path) in pairwise(sorted(kept, key=lambda k: k[0].start)):
         if path != other_path and _overlap(one, other):
@@ -168,6 +163,5 @@ def leave_out_drafts(annotations: Sequence[Annotation], findings: Findings) -> N
             new = outside(removed[annotation.path], counted)
             counted += new
             for draft in new:
-                findings.dropped.append(
-                    Dropped(reason, f"{annotation.path}:{draft.line}", 1, draft.seconds)
-                )
+                where = f"{annotation.path}:{draft.line}"
+                findings.dropped.append(Dropped(reason, where, 1, draft.seconds))

@@ -9,15 +9,9 @@ from functools import cache
 from pathlib import Path
 
 from espnet_geo.audio.reading import files_behind
-from espnet_geo.corpus import manifest, naming
+from espnet_geo.corpus import manifest, metadata, naming
 from espnet_geo.corpus.drafts import ADVICE
 from espnet_geo.corpus.findings import Dropped, Findings
-from espnet_geo.corpus.metadata import (
-    PlaceTable,
-    SpeakerTable,
-    named_as_interviewer,
-    refuse_unread_coordinates,
-)
 from espnet_geo.corpus.options import CorpusOptions
 from espnet_geo.corpus.provenance import read_provenance
 from espnet_geo.corpus.recordings import check_features, check_recordings, convert_recordings
@@ -55,7 +49,7 @@ def import_corpus(
 ) -> Corpus:
     """Check everything in one report. Audio that is not 16 kHz mono goes into `audio_dir`."""
     found, findings = CorpusFiles.find(source, options), Findings()
-    speakers = SpeakerTable(found.speakers, findings)
+    speakers = metadata.SpeakerTable(found.speakers, findings)
     turns, choices = found.read(speakers, options, findings, nj, with_places)
     if rows := [f"{where} ({who})" for where, who in speakers.unused.items()]:
         log.warning(f"No speech matches {len(rows)} rows, such as {', '.join(rows[:5])}.")
@@ -69,16 +63,16 @@ def import_corpus(
         turn.channel = turn.channel or options.channel
     # A corpus may have no coordinates at all. Once it has some, a missing one is a fault.
     if with_places and (found.places or speakers.has_coordinates or any(t.place for t in turns)):
-        places = PlaceTable(found.places, findings)
+        places = metadata.PlaceTable(found.places, findings)
         places.locate(turns, findings)
         if guessed := [f"{name} as {place}" for name, place in places.guessed.items()]:
             choices["placed by file name"] = f"{len(guessed)}, such as {', '.join(guessed[:3])}"
         _check_places(turns, findings)
     elif with_places:
         if found.format == MANIFEST:
-            refuse_unread_coordinates(found.files[0], manifest.COLUMNS)
+            metadata.refuse_unread_coordinates(found.files[0], manifest.COLUMNS)
         if found.speakers:
-            refuse_unread_coordinates(found.speakers, SpeakerTable.COLUMNS)
+            metadata.refuse_unread_coordinates(found.speakers, metadata.SpeakerTable.COLUMNS)
     if found.format != KALDI:
         naming.name_recordings([turn for turn in turns if turn.audio])
         naming.name_speakers(turns, findings)
@@ -99,10 +93,8 @@ def import_corpus(
     convert_recordings(sound_turns(), audio_dir, nj, findings)
     if not (utterances := sound_turns()):
         reasons = Counter(dropped.reason for dropped in findings.dropped)
-        left_out = "".join(
-            f"; left out: {reason}" + (f" ({ADVICE[reason]})" if reason in ADVICE else "")
-            for reason in reasons
-        )
+        advised = (f"{r} ({ADVICE[r]})" if r in ADVICE else r for r in reasons)
+        left_out = "".join(f"; left out: {reason}" for reason in advised)
         raise InputError(f"{source}: holds no utterance{left_out}")
     if found.format != KALDI:
         naming.name_turns(utterances)
@@ -131,9 +123,8 @@ def _all_choices(
         "place table": found.places and found.places.name,
     }
     earlier = read_provenance(found.files[0]).choices if found.format == KALDI else {}
-    return (
-        usual | earlier | {name: str(value) for name, value in (choices | given).items() if value}
-    )
+    filled = {name: str(value) for name, value in (choices | given).items() if value}
+    return usual | earlier | filled
 
 
 def _worth_keeping(
@@ -141,7 +132,7 @@ def _worth_keeping(
 ) -> Iterator[Utterance]:
     """Leave out interviewers, and turns that have no word once they are normalised."""
     listed = cache(lambda speaker: matches([speaker], options.interviewers))
-    by_name = cache(named_as_interviewer)
+    by_name = cache(metadata.named_as_interviewer)
     for turn in turns:
         interviews = by_name(turn.speaker) if turn.interviewer is None else turn.interviewer
         turn.text, turn.interviewer = NORMALISERS[choices["normaliser"]](turn.text), None
@@ -160,8 +151,8 @@ def _check_places(turns: Sequence[Utterance], findings: Findings) -> None:
     at_place = group_by((turn for turn in turns if turn.place), lambda turn: turn.known_place)
     if at_place:
         middle, reach_km = typical_area(at_place)
-        for place, said in at_place.items():
-            with findings.on(*said):
+        for place, group in at_place.items():
+            with findings.on(*group):
                 if place == (0, 0):
                     raise InputError("`0 0` lies in the ocean; give the place's coordinates")
                 refuse_swapped(place, middle, reach_km)
@@ -179,8 +170,8 @@ def _check_own_split(turns: Sequence[Utterance], findings: Findings) -> bool:
     sets = group_by((t for t in turns if not findings.is_faulty(t)), lambda turn: turn.subset)
     if not sets.keys() - {""}:
         return False
-    for said in group_by(sets.pop("", []), lambda turn: turn.speaker).values():
-        findings.fault(said, f"has no split, as others have; give {', '.join(SETS)}")
+    for group in group_by(sets.pop("", []), lambda turn: turn.speaker).values():
+        findings.fault(group, f"has no split, as others have; give {', '.join(SETS)}")
     leaks = Problems()
     find_leaks({"train": [], "test": []} | sets, leaks)
     for message in leaks.messages:

@@ -43,9 +43,8 @@ def plan_runs(turns: Sequence[Utterance], seconds: float, longest: float = LONGE
             lengths.append(turn.seconds)
     # What is still too short goes with the nearest run that has room.
     for index in [index for index, length in enumerate(lengths) if length < SHORTEST]:
-        nearby = sorted(
-            range(max(0, index - 20), min(len(runs), index + 21)), key=lambda i: abs(i - index)
-        )
+        window = range(max(0, index - 20), min(len(runs), index + 21))
+        nearby = sorted(window, key=lambda i: abs(i - index))
         hosts = (i for i in nearby[1:] if runs[i] and lengths[i] + lengths[index] <= longest)
         if lengths[index] < SHORTEST and (host := next(hosts, None)) is not None:
             runs[host] = sorted(runs[host] + runs[index], key=_in_time)
@@ -87,8 +86,8 @@ class Track(NamedTuple):
                     joined.start = wav.tell() / SAMPLE_RATE
                     for turn in run:
                         while turn.id not in waiting:
-                            heard, samples = next(read)
-                            waiting[heard.id] = samples
+                            next_turn, samples = next(read)
+                            waiting[next_turn.id] = samples
                         wav.writeframesraw(as_pcm(waiting.pop(turn.id)).tobytes())
                     joined.audio, joined.end = self.path, wav.tell() / SAMPLE_RATE
                     joined.recording = self.recording
@@ -107,8 +106,8 @@ def join_turns(
     tracks: list[Track] = []
     members: dict[str, str] = {}
     speakers = group_by(turns, lambda turn: (turn.speaker, turn.place, turn.region, turn.subset))
-    for said in speakers.values():
-        runs = plan_runs(sorted(said, key=_in_time), seconds, min(longest, LONGEST))
+    for group in speakers.values():
+        runs = plan_runs(sorted(group, key=_in_time), seconds, min(longest, LONGEST))
         members |= {run[0].id: " ".join(turn.id for turn in run) for run in runs}
         inputs += [run[0] for run in runs if len(run) == 1]
         spliced = (run for run in runs if len(run) > 1)

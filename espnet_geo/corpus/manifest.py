@@ -23,13 +23,8 @@ _ALIASES = SPEAKER_COLUMNS | {
 
 def _header_lacks(found: Collection[str]) -> str:
     needed = ["audio", "text", "speaker"]
-    for pair in (
-        ("lat", "lon"),
-        (
-            "start",
-            "duration" if "end" not in found and {"start", "duration"} <= {*found} else "end",
-        ),
-    ):
+    by_duration = "end" not in found and "start" in found and "duration" in found
+    for pair in (("lat", "lon"), ("start", "duration" if by_duration else "end")):
         needed += pair if any(name in found for name in pair) else ()
     return ", ".join(name for name in needed if name not in found)
 

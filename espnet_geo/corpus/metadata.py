@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
 from itertools import pairwise, product
 from pathlib import Path
+from typing import ClassVar
 
 from espnet_geo.corpus.findings import Findings
 from espnet_geo.errors import InputError
@@ -192,16 +193,13 @@ def _place_header_lacks(found: Collection[str]) -> str:
 class PlaceTable:
     """Coordinates and regions, by a place's name or code, or by a recording or speaker."""
 
-    COLUMNS = Columns(
-        _LOCATION
-        | {
-            "place": (*_NAMES, "name", "naam"),
-            "code": (*_CODES, "id"),
-            "recording": _RECORDINGS,
-            "speaker": SPEAKER_COLUMNS["speaker"],
-        },
-        _place_header_lacks,
-    )
+    _OWN: ClassVar = {
+        "place": (*_NAMES, "name", "naam"),
+        "code": (*_CODES, "id"),
+        "recording": _RECORDINGS,
+        "speaker": SPEAKER_COLUMNS["speaker"],
+    }
+    COLUMNS = Columns(_LOCATION | _OWN, _place_header_lacks)
 
     def __init__(self, path: Path | None, findings: Findings) -> None:
         self.path = path
@@ -230,9 +228,7 @@ class PlaceTable:
             rows = self._under(name, "code", "place")
             if not rows and (both := _NAME_AND_CODE.fullmatch(name)):
                 # Under another code, a row is about another village of that name.
-                by_name = [
-                    entry for entry in self._under(both[1], "place") if "code" not in entry[1]
-                ]
+                by_name = [row for row in self._under(both[1], "place") if "code" not in row[1]]
                 return self._under(both[2], "code") or by_name
             return rows
         if turn.place:
@@ -273,5 +269,5 @@ class PlaceTable:
                 f"{turn.speaker} in {turn.recording} has no place; "
                 "give lat and lon, or a place's name, in the corpus or in a --speakers table"
             )
-        mend = f"add it to {self.path}" if self.path else "give a table of them with --places"
-        return f"the place {turn.place_name!r} has no coordinates; {mend}"
+        fix = f"add it to {self.path}" if self.path else "give a table of them with --places"
+        return f"the place {turn.place_name!r} has no coordinates; {fix}"

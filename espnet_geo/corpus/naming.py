@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 def name_recordings(turns: Sequence[Utterance]) -> None:
     """A name that several files share takes their folders, as a/int1.wav and b/int1.wav do."""
     by_audio = group_by(turns, lambda turn: turn.audio)
-    names = {audio: _plain(said[0].recording) for audio, said in by_audio.items()}
+    names = {audio: _plain(group[0].recording) for audio, group in by_audio.items()}
     for alike in group_by(names, names.__getitem__).values():
         if len(alike) > 1:
             shared = os.path.commonpath([Path(str(audio)).parent for audio in alike])
@@ -37,27 +37,27 @@ def _plain(name: str) -> str:
 
 def name_channels(turns: Sequence[Utterance]) -> None:
     """Kaldi has one line of audio a recording, so each channel in use becomes one."""
-    for name, said in group_by(turns, lambda turn: turn.recording).items():
-        if len({turn.channel for turn in said}) > 1:
-            for turn in said:
+    for name, group in group_by(turns, lambda turn: turn.recording).items():
+        if len({turn.channel for turn in group}) > 1:
+            for turn in group:
                 turn.recording = f"{name}-ch{turn.channel or 0}"
 
 
 def name_speakers(turns: Sequence[Utterance], findings: Findings) -> None:
     names_by_id: dict[str, str] = {}
-    for name, said in group_by(turns, lambda turn: turn.speaker).items():
+    for name, group in group_by(turns, lambda turn: turn.speaker).items():
         speaker = name.replace(" ", "_")
         if (other := names_by_id.setdefault(speaker, name)) != name:
-            findings.fault(said, f"speakers {other!r} and {name!r} would share an id; rename one")
-        for turn in said:
+            findings.fault(group, f"speakers {other!r} and {name!r} would share an id; rename one")
+        for turn in group:
             turn.speaker = speaker
 
 
 def name_turns(turns: Sequence[Utterance]) -> None:
     """Number each speaker's turns in the order of time, whatever the order of the rows."""
-    for speaker, said in group_by(turns, lambda turn: turn.speaker).items():
-        said.sort(key=lambda turn: (turn.recording, turn.start, turn.seconds, turn.text))
-        for number, turn in enumerate(said, 1):
+    for speaker, group in group_by(turns, lambda turn: turn.speaker).items():
+        group.sort(key=lambda turn: (turn.recording, turn.start, turn.seconds, turn.text))
+        for number, turn in enumerate(group, 1):
             turn.id = f"{speaker}-{number:06d}"
 
 

@@ -44,10 +44,9 @@ def summary(utterances: Collection[Utterance], provenance: Provenance) -> str:
         f"{reason} ({count} {'files' if reason == UNTRANSCRIBED else 'turns'})"
         for reason, (count, _) in provenance.dropped.items()
     ]
-    return (
-        f"{hours:.2f} h, {len(utterances)} utterances, {len(speakers)} speakers, "
-        f"{len(places)} places{'; left out: ' * bool(dropped)}{', '.join(dropped)}"
-    )
+    left_out = f"; left out: {', '.join(dropped)}" if dropped else ""
+    sizes = f"{len(utterances)} utterances, {len(speakers)} speakers, {len(places)} places"
+    return f"{hours:.2f} h, {sizes}{left_out}"
 
 
 def read_provenance(folder: Path) -> Provenance:

@@ -1,25 +1,16 @@
 """A corpus's audio and features: checked against its times, and brought to 16 kHz mono once."""
 
-import hashlib
 import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from espnet_geo.audio.reading import (
-    SAMPLE_RATE,
-    Pipe,
-    Source,
-    clip_end,
-    convert,
-    duration_of,
-    open_audio,
-)
+from espnet_geo.audio import reading
 from espnet_geo.corpus.findings import Findings
 from espnet_geo.corpus.speech import FEATURES_PER_SECOND, load_features
 from espnet_geo.errors import InputError
-from espnet_geo.files import replacing, require_space
+from espnet_geo.files import replacing, require_space, short_digest
 from espnet_geo.formats.utterance import Utterance
 from espnet_geo.grouping import group_by
 from espnet_geo.parallel import attempt_all
@@ -29,24 +20,24 @@ _PLAIN_PATH = re.compile(r"[\w/.+@-]+\.(wav|flac)", re.IGNORECASE)
 
 
 class Conversion(NamedTuple):
-    source: Source
+    source: reading.Source
     channel: int | None
     target: Path
 
     def run(self) -> float:
         """Write the target, unless an earlier run has, and return its duration."""
-        if isinstance(self.source, Pipe) or not self.target.exists():
+        if isinstance(self.source, reading.Pipe) or not self.target.exists():
             with replacing(self.target) as scratch:
-                convert(self.source, scratch, channel=self.channel)
-        return duration_of(self.target)
+                reading.convert(self.source, scratch, channel=self.channel)
+        return reading.duration_of(self.target)
 
 
 def _fit(turn: Utterance, duration: float, allow_empty: bool = False) -> float:
     if not 0 <= turn.start <= (turn.start if turn.end is None else turn.end):
-        raise InputError(f"runs from {turn.start:g} to {turn.end} s; mend the times")
-    end = clip_end(turn.start, turn.end, duration)
+        raise InputError(f"runs from {turn.start:g} to {turn.end} s; fix the times")
+    end = reading.clip_end(turn.start, turn.end, duration)
     if end - turn.start < 0.0001 and not allow_empty:
-        raise InputError(f"starts and ends at {end:g} s; mend the times or remove it")
+        raise InputError(f"starts and ends at {end:g} s; fix the times or remove it")
     return end
 
 
@@ -58,13 +49,12 @@ def check_recordings(
     turns: Sequence[Utterance], findings: Findings, allow_empty: bool = False
 ) -> None:
     """Find what the files' headers show, before hours are spent. Pipes are not run twice."""
-    for said in _by_recording(turns):
-        if isinstance(audio := said[0].audio, Path):
-            with findings.on(*said):
-                duration = duration_of(
-                    audio, max(max(turn.start, turn.end or 0) for turn in said), said[0].channel
-                )
-                for turn in said:
+    for group in _by_recording(turns):
+        if isinstance(audio := group[0].audio, Path):
+            with findings.on(*group):
+                latest = max(max(turn.start, turn.end or 0) for turn in group)
+                duration = reading.duration_of(audio, latest, group[0].channel)
+                for turn in group:
                     with findings.on(turn):
                         _fit(turn, duration, allow_empty)
 
@@ -73,7 +63,7 @@ def _target(first: Utterance, folder: Path) -> Path:
     """Named after the source's size and date too, so that only a changed file is converted anew."""
     stat = first.audio.stat() if isinstance(first.audio, Path) else None
     state = (str(first.audio), first.channel, stat and (stat.st_size, stat.st_mtime_ns))
-    digest = hashlib.sha256(repr(state).encode()).hexdigest()[:10]
+    digest = short_digest(repr(state).encode(), 10)
     return folder.absolute() / f"{re.sub(r'[^\w.-]', '_', first.recording)[:50]}.{digest}.wav"
 
 
@@ -83,23 +73,24 @@ def convert_recordings(
     """Point the turns at 16 kHz mono audio, in `folder` where need be, and settle their ends."""
     conversions: dict[Conversion, list[Utterance]] = {}
     size, seconds = 0, 0.0
-    for said in _by_recording(turns):
-        audio, channel = said[0].audio, said[0].channel
+    for group in _by_recording(turns):
+        audio, channel = group[0].audio, group[0].channel
         assert audio
-        conversion = Conversion(audio, channel, _target(said[0], folder))
+        conversion = Conversion(audio, channel, _target(group[0], folder))
         if isinstance(audio, Path):
-            with findings.on(*said), open_audio(audio) as sound:
-                is_plain = sound.file is not None and (sound.rate, sound.channels) == (
-                    SAMPLE_RATE,
-                    1,
+            with findings.on(*group), reading.open_audio(audio) as sound:
+                is_plain = (
+                    sound.file is not None
+                    and sound.rate == reading.SAMPLE_RATE
+                    and sound.channels == 1
                 )
                 if is_plain and _PLAIN_PATH.fullmatch(str(audio)):
-                    _settle(said, audio, sound.seconds, findings)
+                    _settle(group, audio, sound.seconds, findings)
                     continue
                 if not conversion.target.exists():
                     size, seconds = size + audio.stat().st_size, seconds + sound.seconds
-        conversions.setdefault(conversion, []).extend(said)
-    require_space(folder, 2 * SAMPLE_RATE * seconds, "the recordings")
+        conversions.setdefault(conversion, []).extend(group)
+    require_space(folder, 2 * reading.SAMPLE_RATE * seconds, "the recordings")
     for conversion, result in attempt_all(Conversion.run, list(conversions), nj, "audio", size):
         if isinstance(result, InputError):
             findings.fault(conversions[conversion], result)

@@ -41,9 +41,8 @@ def write_corpus_report(
     sets = {name: members for name, members in sets.items() if members}
     page = Document(folder / REPORT, folder, f"Corpus: {provenance.choices.get('source')}")
     page.say("# Corpus report")
-    page.table(
-        "choices", ResultTable(["Choice", "Value"], [[*c] for c in provenance.choices.items()])
-    )
+    choices: list[list[Cell]] = [[name, value] for name, value in provenance.choices.items()]
+    page.table("choices", ResultTable(["Choice", "Value"], choices))
     page.say("## Speech", *filter(None, [markdown_text(rule)]))
     page.table("amounts", _amounts(sets))
     used = [u for name, members in sets.items() if name != "unused" for u in members]
@@ -55,11 +54,8 @@ def write_corpus_report(
     if left_out:
         page.table("left_out", ResultTable(["Reason", "Turns", "Hours"], left_out))
     page.say(f"`{dropped_list}` gives the file and line of each." if left_out else "Nothing.")
-    advice = (
-        f"{reason.capitalize()}: {ADVICE[reason]}."
-        for reason in ADVICE
-        if reason in provenance.dropped
-    )
+    reasons = (reason for reason in ADVICE if reason in provenance.dropped)
+    advice = (f"{reason.capitalize()}: {ADVICE[reason]}." for reason in reasons)
     page.say(*map(markdown_text, advice), "## Places")
     if all(utterance.place for utterance in used):
         page.table("spacing", _spacing(sets))
@@ -70,15 +66,15 @@ def write_corpus_report(
 
 
 def _amounts(sets: Sets) -> ResultTable:
-    def row(region: str, name: str, said: Sequence[Utterance]) -> list[Cell]:
-        hours = sum(u.seconds for u in said) / 3600
-        people, places = {u.speaker for u in said}, {u.place for u in said if u.place}
-        return [region, name, f"{hours:.3f}", len(said), len(people), len(places)]
+    def row(region: str, name: str, utterances: Sequence[Utterance]) -> list[Cell]:
+        hours = sum(u.seconds for u in utterances) / 3600
+        people, places = {u.speaker for u in utterances}, {u.place for u in utterances if u.place}
+        return [region, name, f"{hours:.3f}", len(utterances), len(people), len(places)]
 
     by_region = [
-        row(region, name, said)
+        row(region, name, utterances)
         for name, members in sets.items()
-        for region, said in group_by(members, lambda utterance: utterance.region).items()
+        for region, utterances in group_by(members, lambda utterance: utterance.region).items()
     ]
     rows = sorted(by_region, key=lambda cells: str(cells[0]))
     rows += [row("All regions", name, members) for name, members in sets.items()]
@@ -103,9 +99,8 @@ def _spacing(sets: Sets) -> ResultTable:
         distances[f"Spacing: {kind} to the nearest other"] = nearest_km(anchors, anchors, rank=2)
     for name in ("dev", "test"):
         if name in places:
-            distances[f"Coverage: {name} place to the nearest {kind}"] = nearest_km(
-                places[name], anchors
-            )
+            title = f"Coverage: {name} place to the nearest {kind}"
+            distances[title] = nearest_km(places[name], anchors)
     rows: list[list[Cell]] = [
         [title, float(km.mean()), float(np.median(km)), float(km.max())]
         for title, km in distances.items()
@@ -114,7 +109,9 @@ def _spacing(sets: Sets) -> ResultTable:
 
 
 def _draw_map(page: Document, sets: Sets, outline: Area | None) -> None:
-    samples = {name: list({u.place: u for u in said}.values()) for name, said in sets.items()}
+    samples = {
+        name: list({u.place: u for u in utterances}.values()) for name, utterances in sets.items()
+    }
     everything = [utterance for sample in samples.values() for utterance in sample]
     trained = {utterance.region for utterance in samples.get("train", ())}
     regions = sorted({u.region for u in everything}, key=lambda name: (name not in trained, name))
@@ -129,8 +126,7 @@ def _draw_map(page: Document, sets: Sets, outline: Area | None) -> None:
             axes.scatter(x, y, size, colours, marker=marker, alpha=alpha, linewidths=0)
             keys[f"Set: {name}"] = marker, GREY if by_region else own
         if by_region:
-            keys |= {
-                region: ("o", colour) for region, colour in zip(regions, COLOURS, strict=False)
-            }
+            for region, colour in zip(regions, COLOURS, strict=False):
+                keys[region] = "o", colour
         area.draw(axes)
         axes.legend(*legend_keys(keys), loc="upper left", bbox_to_anchor=(1, 1))

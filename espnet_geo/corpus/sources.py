@@ -49,6 +49,10 @@ def _list_untranscribed(paths: Iterable[Path], used: Collection[Path], findings:
         findings.dropped.append(Dropped(UNTRANSCRIBED, str(path), 1, seconds))
 
 
+def _unused(table: kaldi.Table, used: set[str], reason: str) -> list[Dropped]:
+    return [Dropped(reason, f"{table.where(key)}: {key}") for key in sorted(table.keys() - used)]
+
+
 @dataclass(frozen=True)
 class CorpusFiles:
     """A corpus as found on disk."""
@@ -128,17 +132,20 @@ class CorpusFiles:
             _list_untranscribed(self.searched(options), reader.audio, findings)
             if self.format == "FoLiA" and not options.include:
                 others = (
-                    *find_transcripts(self.source, "*.eaf"),
-                    *find_transcripts(self.source, "*.TextGrid"),
+                    p
+                    for kind in ("*.eaf", "*.TextGrid")
+                    for p in find_transcripts(self.source, kind)
                 )
                 findings.dropped += [Dropped("file beside FoLiA", str(path), 0) for path in others]
             tiers = options.tiers or sorted(reader.tiers)
             return turns, {"layer": ", ".join(sorted(reader.layers)), "tiers": ", ".join(tiers)}
         if self.speakers:
-            for said in group_by(turns, lambda turn: (turn.recording, turn.speaker)).values():
-                files = [path.name for path in files_behind(said[0].audio)]
-                with findings.on(*said):
-                    describe(said, speakers.row_for([said[0].recording, *files], [said[0].speaker]))
+            for group in group_by(turns, lambda turn: (turn.recording, turn.speaker)).values():
+                files = [path.name for path in files_behind(group[0].audio)]
+                with findings.on(*group):
+                    describe(
+                        group, speakers.row_for([group[0].recording, *files], [group[0].speaker])
+                    )
         return turns, {}
 
     def _read_kaldi(self, findings: Findings, with_places: bool) -> list[Utterance]:
@@ -146,20 +153,19 @@ class CorpusFiles:
         for folder in self.files:
             faults = len(findings.messages)
             read = kaldi.read_labelled(folder, findings, with_places)
-            for turn in read if is_split and with_places else ():
-                turn.subset = SET_NAMES[folder.name]
+            if is_split and with_places:
+                for turn in read:
+                    turn.subset = SET_NAMES[folder.name]
             if len(findings.messages) == faults:
                 texts = kaldi.Table(folder / "text")
-                findings.dropped += [
-                    Dropped("text without speech", f"{texts.where(key)}: {key}")
-                    for key in sorted(texts.keys() - {turn.id for turn in read})
-                ]
+                findings.dropped += _unused(
+                    texts, {turn.id for turn in read}, "text without speech"
+                )
                 if all((folder / name).exists() for name in ("segments", "wav.scp")):
                     recordings = kaldi.Table(folder / "wav.scp")
-                    findings.dropped += [
-                        Dropped(UNTRANSCRIBED, f"{recordings.where(key)}: {key}")
-                        for key in sorted(recordings.keys() - {turn.recording for turn in read})
-                    ]
+                    findings.dropped += _unused(
+                        recordings, {t.recording for t in read}, UNTRANSCRIBED
+                    )
             turns += read
         by_id: dict[str, Utterance] = {}
         by_recording: dict[str, Utterance] = {}

@@ -1,4 +1,4 @@
-"""What a model hears of an utterance: its samples, or its stored features."""
+"""An utterance's input to a model: its samples, or its stored features."""
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -57,16 +57,3 @@ def waveforms(utterances: Iterable[Utterance], rate: int) -> Iterator[tuple[Utte
                     yield utterance, read_stretch(sound, rate, utterance.start, utterance.end)
                 except InputError as error:
                     raise InputError(f"{utterance.where}: {error}") from error
-
-
-def _matrix(utterance: Utterance) -> np.ndarray:
-    if not utterance.features:
-        raise InputError(f"{utterance.where}: has no feats.scp, and the model takes features")
-    return load_features(utterance.features)
-
-
-def model_inputs(
-    utterances: Iterable[Utterance], rate: int | None
-) -> Iterator[tuple[Utterance, np.ndarray]]:
-    """Samples at `rate`, or for a model without one the stored features."""
-    return waveforms(utterances, rate) if rate else ((u, _matrix(u)) for u in utterances)

@@ -57,14 +57,14 @@ def inseparable_groups(utterances: Sequence[Utterance], unit: Unit = Unit.PLACE)
 
     tied = DisjointSet()
     alike = list(_alike(sorted(utterances, key=lambda utterance: utterance.id)))
-    for said in alike:
-        first, *others = _ties(said[0], unit)
+    for own in alike:
+        first, *others = _ties(own[0], unit)
         tied.add(first)
         for other in others:
             tied.add(other)
             tied.merge(first, other)
-    groups = group_by(alike, lambda said: tied[_ties(said[0], unit)[0]]).values()
-    return [[utterance for said in group for utterance in said] for group in groups]
+    groups = group_by(alike, lambda own: tied[_ties(own[0], unit)[0]]).values()
+    return [[utterance for own in group for utterance in own] for group in groups]
 
 
 def _recordings(utterances: Sequence[Utterance]) -> int:
@@ -104,7 +104,7 @@ def split_corpus(
     With under three places that share nothing, a set stays empty.
     """
     regions = group_by(utterances, lambda utterance: utterance.region)
-    small = {region for region, said in regions.items() if _recordings(said) < min_recordings}
+    small = {region for region, own in regions.items() if _recordings(own) < min_recordings}
 
     def home(group: Group) -> str:
         # A group that reaches into a small region must stay out of training.
@@ -160,10 +160,8 @@ def find_leaks(
         ties = {tie: u for u, *_ in _alike(utterances) for tie in _ties(u, unit)}
         for tie, utterance in ties.items():
             if (other := first_set.setdefault(tie, name)) != name:
-                problems.add(
-                    f"{utterance.where}: {tie[0]} `{tie[1]}` "
-                    f"is in both {other} and {name}; keep it in one"
-                )
+                shared = f"{utterance.where}: {tie[0]} `{tie[1]}`"
+                problems.add(f"{shared} is in both {other} and {name}; keep it in one")
 
 
 def refuse_leaks(sets: Mapping[str, Sequence[Utterance]], unit: Unit = Unit.PLACE) -> None:

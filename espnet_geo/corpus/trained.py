@@ -26,7 +26,7 @@ PADDING_SECONDS = 0.15  # what a codec may add to the length
 LEAST_OVERLAP_SECONDS = 0.05  # neighbouring turns may touch
 
 
-class Heard(NamedTuple):
+class TrainedRecording(NamedTuple):
     """Stretches of one recording."""
 
     seconds: float
@@ -38,29 +38,31 @@ def _contour(levels: Sequence[float]) -> int:
     return int.from_bytes(np.packbits(np.diff(levels) > 0).tobytes())
 
 
-def _heard(turns: Sequence[Utterance]) -> Heard:
+def _describe(turns: Sequence[Utterance]) -> TrainedRecording:
     spans = [(round(turn.start, 3), round(turn.start + turn.seconds, 3)) for turn in turns]
     if not (audio := turns[0].audio):
         frames = load_features(turns[0].features).mean(axis=1)
         probes = np.linspace(0, len(frames) - 1, CONTOUR_BITS + 1).astype(int)
-        return Heard(len(frames) / FEATURES_PER_SECOND, _contour(frames[probes].tolist()), spans)
+        return TrainedRecording(
+            len(frames) / FEATURES_PER_SECOND, _contour(frames[probes].tolist()), spans
+        )
     with seekable(audio) as sound:
         step, levels = sound.frames // (CONTOUR_BITS + 1), []
         for probe in range(CONTOUR_BITS + 1):
             sound.seek(probe * step)
             samples = sound.read(min(step, round(PROBE_SECONDS * sound.samplerate)))
             levels.append(float(np.square(samples).sum()))
-        return Heard(round(seconds_of(sound), 3), _contour(levels), spans)
+        return TrainedRecording(round(seconds_of(sound), 3), _contour(levels), spans)
 
 
-def _by_recording(turns: Sequence[Utterance]) -> Iterator[tuple[list[Utterance], Heard]]:
+def _by_recording(turns: Sequence[Utterance]) -> Iterator[tuple[list[Utterance], TrainedRecording]]:
     for own in group_by(turns, lambda turn: turn.audio or turn.features).values():
-        yield own, _heard(own)
+        yield own, _describe(own)
 
 
 @dataclass(frozen=True)
 class TrainedSpeech:
-    recordings: Sequence[Heard] = ()
+    recordings: Sequence[TrainedRecording] = ()
 
     @classmethod
     def read(cls, folder: Path) -> Self:
@@ -69,12 +71,13 @@ class TrainedSpeech:
             return cls()
         rows = read_json(path)
         try:
-            return cls(
-                [
-                    Heard(float(seconds), int(contour, 16), [(start, end) for start, end in spans])
-                    for seconds, contour, spans in rows["recordings"]
-                ]
-            )
+            recordings = [
+                TrainedRecording(
+                    float(seconds), int(contour, 16), [(start, end) for start, end in spans]
+                )
+                for seconds, contour, spans in rows["recordings"]
+            ]
+            return cls(recordings)
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(f"{path}: is damaged; copy it again") from error
 
@@ -84,23 +87,27 @@ class TrainedSpeech:
 
     def adding(self, turns: Sequence[Utterance]) -> "TrainedSpeech":
         spans: dict[tuple[float, int], set[tuple[float, float]]] = {}
-        for heard in (*self.recordings, *(heard for _, heard in _by_recording(turns))):
-            spans.setdefault((heard.seconds, heard.contour), set()).update(heard.spans)
-        return TrainedSpeech([Heard(*key, sorted(own)) for key, own in sorted(spans.items())])
+        for recording in (*self.recordings, *(recording for _, recording in _by_recording(turns))):
+            spans.setdefault((recording.seconds, recording.contour), set()).update(recording.spans)
+        return TrainedSpeech(
+            [TrainedRecording(*key, sorted(own)) for key, own in sorted(spans.items())]
+        )
 
     def among(self, turns: Sequence[Utterance]) -> set[str]:
         """The ids of the turns that overlap speech in this record."""
         if not (known := sorted(self.recordings)):
             return set()
-        lengths = np.array([heard.seconds for heard in known])
-        contours = np.array([heard.contour for heard in known], np.uint64)
+        lengths = np.array([recording.seconds for recording in known])
+        contours = np.array([recording.contour for recording in known], np.uint64)
         found = set()
-        for own, heard in _by_recording(turns):
-            first, last = lengths.searchsorted(heard.seconds + np.array([-1, 1]) * PADDING_SECONDS)
-            wrong_bits = np.bitwise_count(contours[first:last] ^ np.uint64(heard.contour))
+        for own, recording in _by_recording(turns):
+            first, last = lengths.searchsorted(
+                recording.seconds + np.array([-1, 1]) * PADDING_SECONDS
+            )
+            wrong_bits = np.bitwise_count(contours[first:last] ^ np.uint64(recording.contour))
             same = first + np.flatnonzero(wrong_bits <= MOST_WRONG_BITS)
             starts, ends = np.reshape([span for n in same for span in known[n].spans], (-1, 2)).T
-            for turn, (start, end) in zip(own, heard.spans, strict=True):
+            for turn, (start, end) in zip(own, recording.spans, strict=True):
                 overlaps = np.minimum(ends, end) - np.maximum(starts, start)
                 if (overlaps > LEAST_OVERLAP_SECONDS).any():
                     found.add(turn.id)

@@ -35,12 +35,10 @@ FORMATS = {".xml": "FoLiA", ".eaf": "ELAN", ".textgrid": "TextGrid"}
 
 def find_transcripts(source: Path, include: str | None) -> list[Path]:
     """GCND keeps ELAN files beside its FoLiA, so FoLiA is taken alone where there is some."""
-    files = [
-        path
-        for path in (files_under(source) if source.is_dir() else [source])
-        if path.suffix.lower() in FORMATS
-        and (not include or path.match(include, case_sensitive=False))
-    ]
+    paths = files_under(source) if source.is_dir() else [source]
+    files = [path for path in paths if path.suffix.lower() in FORMATS]
+    if include:
+        files = [path for path in files if path.match(include, case_sensitive=False)]
     folia = [path for path in files if path.suffix.lower() == ".xml" and is_folia(path)]
     return folia or [path for path in files if path.suffix.lower() != ".xml"]
 
@@ -77,17 +75,15 @@ class TranscriptReader:
                 annotations += result
         leave_out_drafts(annotations, self._findings)
         tiers = [tier for annotation in annotations for tier in annotation.tiers]
-        refuse_unmatched(
-            "--tiers", self._options.tiers, {n for t in tiers for n in (t.name, t.kind)}
-        )
+        names = {name for tier in tiers for name in (tier.name, tier.kind)}
+        refuse_unmatched("--tiers", self._options.tiers, names)
         names = {name for tier in tiers for name in _names(tier)}
         refuse_unmatched("--interviewers", self._options.interviewers, names)
         # No informant is in nearly all recordings of a survey, so such a tier name is a slot too.
         files_with = Counter(tier.name for tier in tiers if not tier.participant)
         usual = {name for name, n in files_with.items() if n >= max(3, 0.8 * len(annotations))}
-        self._slots = {
-            label_of(t) for t in tiers if t.name in usual or SLOT_LABEL.fullmatch(label_of(t))
-        }
+        slots = (t for t in tiers if t.name in usual or SLOT_LABEL.fullmatch(label_of(t)))
+        self._slots = set(map(label_of, slots))
         turns: list[Utterance] = []
         for annotation in annotations:
             with self._findings.at(annotation.path):

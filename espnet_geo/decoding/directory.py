@@ -1,6 +1,5 @@
 """Decoding whole data sets into ESPnet's `1best_recog` layout."""
 
-import hashlib
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -12,7 +11,7 @@ from espnet_geo.bundle import Bundle
 from espnet_geo.decoding.locator import Location
 from espnet_geo.decoding.recognizer import Recognizer, Transcript
 from espnet_geo.errors import InputError, Problems
-from espnet_geo.files import write_json
+from espnet_geo.files import short_digest, write_json
 from espnet_geo.formats import kaldi
 from espnet_geo.formats.utterance import Utterance
 from espnet_geo.progress import progress
@@ -147,7 +146,7 @@ def decode_to_folder(
     folder.mkdir(parents=True, exist_ok=True)  # fail now, not after the work
     decoded = decode_speech(recognizer, speech, pooled() if pooled else given)
     write_results(folder, dict(progress("decoding", decoded, len(ids))), bundle, not utt2coords)
-    listed = hashlib.sha256(" ".join(sorted(ids)).encode()).hexdigest()[:16]
+    listed = short_digest(" ".join(sorted(ids)).encode())
     facts = {"two_pass": not utt2coords, "pooled": bool(pooled), "utterance_ids": listed}
     write_json(folder / "provenance.json", recognizer.settings | facts | {"versions": versions()})
     log.info(f"Wrote {folder / '1best_recog' / 'text'}")

@@ -38,9 +38,8 @@ def usable_features(backbone: Backbone, speech: np.ndarray) -> Tensor | str:
 class Locator:
     def __init__(self, bundle: Bundle, head: str | None, for_recordings: bool = False) -> None:
         """Without `head`: the paper's, or for whole recordings the one that gives a radius."""
-        head = head or (
-            "distribution" if for_recordings and "distribution" in bundle.heads else "crh"
-        )
+        has_distribution = for_recordings and "distribution" in bundle.heads
+        head = head or ("distribution" if has_distribution else "crh")
         if head not in bundle.heads:
             fix = f"use {' or '.join(bundle.heads)}" if bundle.heads else "give the place"
             raise InputError(f"{bundle.backbone.origin}: has no coordinate head {head}; {fix}")

@@ -164,11 +164,9 @@ class Recognizer:
         gates = self.gates([location.place for location in locations])
         if self.bundle.adapters and self.bundle.adapters.front_end:
             frames = self._backbone.subsample_all(features, self._adapted(gates))
-        encoded = [
-            row
-            for rows in self._backbone.encoder_batches(frames)
-            for row in self._backbone.encode(self._adapted(gates, rows), frames[rows])
-        ]
+        encoded: list[Tensor] = []
+        for rows in self._backbone.encoder_batches(frames):
+            encoded += self._backbone.encode(self._adapted(gates, rows), frames[rows])
         found = zip(self._search(encoded, gates, self.options), encoded, strict=True)
         transcripts = [self._transcript(nbest, frames, timed) for nbest, frames in found]
         if not locations:

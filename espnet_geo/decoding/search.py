@@ -58,9 +58,8 @@ class Endings:
         if falling and len(self._ranked) == options.nbest and best_running < self._ranked[-1][0]:
             return True
         hopeless = max(self._best_at.values(), default=-math.inf) - END_MARGIN
-        return options.maxlenratio == 0 and all(
-            self._best_at.get(step - back, math.inf) < hopeless for back in END_STEPS_BACK
-        )
+        recent = (self._best_at.get(step - back, math.inf) for back in END_STEPS_BACK)
+        return options.maxlenratio == 0 and max(recent) < hopeless
 
 
 def _pre_beam(full: Tensor, size: int, eos: int) -> tuple[Tensor, Tensor]:
@@ -107,9 +106,8 @@ def beam_search(
         scores = scores.masked_fill(ended, -math.inf)
 
         best_running = scores.amax(dim=1).tolist()
-        kept = [
-            row for row, best in enumerate(best_running) if not running[row].settled(step, best)
-        ]
+        settled = (own.settled(step, best) for own, best in zip(running, best_running, strict=True))
+        kept = [row for row, is_settled in enumerate(settled) if not is_settled]
         if not kept:
             break
         for scorer in every_scorer:
@@ -125,7 +123,6 @@ def beam_search(
 def greedy_ctc(logits: Tensor, vocabulary: Vocabulary) -> Hypothesis:
     """The best path through (frames, vocabulary)."""
     scores, path = logits.log_softmax(dim=1).max(dim=1)
-    ids = [
-        i for i in path.unique_consecutive().tolist() if i not in (vocabulary.blank, vocabulary.eos)
-    ]
+    unwritten = (vocabulary.blank, vocabulary.eos)
+    ids = [token for token in path.unique_consecutive().tolist() if token not in unwritten]
     return Hypothesis(ids, float(scores.sum()))

@@ -63,9 +63,8 @@ def read_elan(path: Path, with_empty: bool = False) -> Annotation:
         element, parent = elements[name], elements[name].get("PARENT_REF")
         inherited = tiers[parent].participant if parent in tiers else ""
         participant, kind = element.get("PARTICIPANT"), element.get("LINGUISTIC_TYPE_REF", "")
-        tiers[name] = Tier(
-            name, participant=participant or inherited, kind=kind, parent=parent or ""
-        )
+        participant = participant or inherited
+        tiers[name] = Tier(name, participant=participant, kind=kind, parent=parent or "")
         spans[name] = _fill(path, tiers[name], element, slots, spans.get(parent, {}), with_empty)
     drafts = root.xpath("string(HEADER/PROPERTY[@NAME=$name])", name=DRAFTS_PROPERTY).split()
     return Annotation(path, path.stem, [tiers[name] for name in elements], links, drafts={*drafts})
@@ -160,7 +159,7 @@ def _relative_url(path: Path, folder: Path) -> str:
 
 
 def _link_media(root: Element, audio: Path, original: Annotation | None, folder: Path) -> None:
-    """Links that still work are followed to the copy's folder; the audio's own is mended."""
+    """Links that still work are followed to the copy's folder; the audio's own is fixed."""
     header, is_linked = root.find("HEADER"), False
     for media in header.iterfind("MEDIA_DESCRIPTOR"):
         assert original
@@ -205,17 +204,10 @@ class _Annotator:
         return self._annotate(tier, "ALIGNABLE_ANNOTATION", text, **slots)
 
     def add(self, own: SpeakerTiers) -> None:
-        tiers = [
-            _add(
-                self._root,
-                "TIER",
-                TIER_ID=name,
-                LINGUISTIC_TYPE_REF=kind,
-                PARTICIPANT=own.speaker,
-                PARENT_REF=parent,
-            )
-            for name, kind, parent in zip(own.names, _TYPES, (None, *own.names), strict=False)
-        ]
+        tiers = []
+        for name, kind, parent in zip(own.names, _TYPES, (None, *own.names), strict=False):
+            owners = {"PARTICIPANT": own.speaker, "PARENT_REF": parent}
+            tiers.append(_add(self._root, "TIER", TIER_ID=name, LINGUISTIC_TYPE_REF=kind, **owners))
         for segment in own.segments:
             self._aligned(tiers[0], segment.text, segment.start, segment.end)
         for text, start, end, confidence in own.words:
@@ -231,9 +223,8 @@ def _add_types(root: Element) -> None:
             own = {"CONSTRAINTS": constraint, "TIME_ALIGNABLE": timed}
             _add(root, "LINGUISTIC_TYPE", LINGUISTIC_TYPE_ID=name, **own)
         if constraint and constraint not in present:
-            _add(
-                root, "CONSTRAINT", STEREOTYPE=constraint, DESCRIPTION=constraint.replace("_", " ")
-            )
+            description = constraint.replace("_", " ")
+            _add(root, "CONSTRAINT", STEREOTYPE=constraint, DESCRIPTION=description)
 
 
 def _record_drafts(root: Element, digests: set[str]) -> None:

@@ -36,11 +36,9 @@ def read_folia(path: Path, layer: str | None = None) -> list[Annotation]:
     """One annotation for each audio file that the document names."""
     root = read_xml(path, f"{F}FoLiA", _without_words)
     header = root.find(_RECORDING, _GCND)
-    segments = [
-        segment
-        for speech in root.iterchildren(f"{F}speech")
-        for segment in ([speech] if _is_segment(speech, header) else speech.iter(f"{F}utt"))
-    ]
+    segments: list[Element] = []
+    for speech in root.iterchildren(f"{F}speech"):
+        segments += [speech] if _is_segment(speech, header) else speech.iter(f"{F}utt")
     if not segments:
         raise InputError(f"{path}: has no `speech` or `utt` element; it is no transcript of speech")
     layer = _LAYERS.get(layer or "", layer) or (HEAVY if header is not None else None)
@@ -151,12 +149,9 @@ def _read_header(annotation: Annotation, recording: Element) -> None:
         return str(recording.findtext(path, "", _GCND)).strip()
 
     annotation.recording = text("opname_code") or annotation.recording
-    annotation.links += [
-        Link(element.text.strip())
-        for part in ("pad", "naam")
-        for element in recording.iterfind(f"bestand/{part}", _GCND)
-        if element.text
-    ]
+    for part in ("pad", "naam"):
+        files = recording.iterfind(f"bestand/{part}", _GCND)
+        annotation.links += [Link(file.text.strip()) for file in files if file.text]
     # Only the direct child: the speakers' birth and home places are `plaats` elements too.
     name, code = text("plaats/naam"), text("plaats/kloeke_code")
     annotation.place_name = f"{name} ({code})" if name and code else name or code

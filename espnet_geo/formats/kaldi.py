@@ -201,10 +201,8 @@ def read_directory(folder: Path, with_places: bool = True) -> list[Utterance]:
 def write_directory(folder: Path, utterances: Collection[Utterance]) -> None:
     """A table that would say nothing is not written."""
     by_speaker = group_by(utterances, lambda utterance: utterance.speaker)
-    write_table(
-        folder / "spk2utt",
-        {who: " ".join(sorted(u.id for u in said)) for who, said in by_speaker.items()},
-    )
+    ids = {who: " ".join(sorted(u.id for u in group)) for who, group in by_speaker.items()}
+    write_table(folder / "spk2utt", ids)
     columns = {
         "text": "text",
         "utt2spk": "speaker",

@@ -136,8 +136,5 @@ class AudioFinder:
 
 def _nearness(annotation: Path, audio: Path) -> tuple[bool, int, bool]:
     shared = Path(os.path.commonpath([audio, annotation]))
-    return (
-        audio.parent == annotation.parent,
-        len(shared.parts),
-        audio.parent.name == annotation.parent.name,
-    )
+    has_like_folder = audio.parent.name == annotation.parent.name
+    return audio.parent == annotation.parent, len(shared.parts), has_like_folder

@@ -85,16 +85,14 @@ def read_rows(path: Path, columns: Columns, problems: Problems) -> Iterator[tupl
     for line, cells in chain(top, rows):
         if cells == header:
             continue
-        row = {
-            name: cell
-            for name, (index,) in found.items()
-            if index < len(cells) and (cell := cells[index].strip())
+        present = {
+            name: cells[index].strip() for name, (index,) in found.items() if index < len(cells)
         }
+        row = {name: cell for name, cell in present.items() if cell}
         with problems.at(f"{path}:{line}"):
             # In a workbook no cell can have slipped, so one past the header is a remark.
-            slipped = any(map(str.strip, cells[width:])) or (
-                len(cells) > max(len(header), usual) and cells[width - 1].strip()
-            )
+            is_longer = len(cells) > max(len(header), usual) and cells[width - 1].strip()
+            slipped = is_longer or any(map(str.strip, cells[width:]))
             if slipped and not is_workbook:
                 raise InputError("more cells than columns; quote a cell that holds the separator")
             if broken := _EXCEL_ERRORS.intersection(row.values()):
@@ -112,9 +110,8 @@ def _best_sheet(path: Path, columns: Columns) -> Cells:
     }
     best = max(fits, key=fits.__getitem__)
     # A sheet that misses by one heading is more likely misspelt than about something else.
-    rivals = [
-        t for t, (whole, count) in fits.items() if whole or count >= max(4, fits[best][1] - 1)
-    ]
+    near_miss = max(4, fits[best][1] - 1)
+    rivals = [title for title, (whole, count) in fits.items() if whole or count >= near_miss]
     if len(rivals) > 1:
         raise InputError(f"{path}: the sheets {' and '.join(rivals)} look alike; keep one")
     return chain(tops[best], sheets[best])
@@ -142,9 +139,8 @@ def _text_cells(path: Path, columns: Columns) -> Cells:
             cells = lines[done].split("\t")  # most writers of TSV quote nothing
         done = reader.line_num
         # A quote that was never meant to open a cell would swallow the rows up to the next one.
-        if done > first and all(
-            n.count(delimiter) >= len(cells) - 1 for n in (lines[first - 1], lines[done - 1])
-        ):
+        ends = (lines[first - 1], lines[done - 1])
+        if done > first and all(line.count(delimiter) >= len(cells) - 1 for line in ends):
             raise InputError(
                 f'{path}:{first}: a " runs on into the next row; '
                 'put a cell with a " in quotes, and double the "'

@@ -26,9 +26,8 @@ def parse_textgrid(path: Path) -> dict[str, Any]:
     text = read_saved_text(path, MAX_ANNOTATION_BYTES).strip() + "\n"
     try:
         plain = _EXPONENT.sub(lambda time: f"{time[1]}{max(0, float(time[2])):.9f}", text)
-        grid: dict[str, Any] = parseTextgridStr(
-            re.sub(r"(?m)^(\s*)time ?=", r"\1number =", plain), True
-        )
+        plain = re.sub(r"(?m)^(\s*)time ?=", r"\1number =", plain)
+        grid: dict[str, Any] = parseTextgridStr(plain, True)
         tiers = grid["tiers"]
         declared = [int(count) for count in _TIER_COUNT.findall(text) + _ENTRY_COUNT.findall(text)]
         if declared != [len(tiers), *(len(tier["entries"]) for tier in tiers)]:

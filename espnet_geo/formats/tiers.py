@@ -81,9 +81,8 @@ def _text_tiers(tiers: list[Tier], is_folia: bool) -> list[Tier] | None:
 
 def _turn_tiers(tiers: list[Tier]) -> list[Tier] | None:
     """A `ref` tier has no speech as its text, but it has the times."""
-    tiers = [
-        t for t in tiers if not t.parent and (t.name[:3] == "ref" or not NOT_SPEECH.match(t.name))
-    ]
+    roots = (tier for tier in tiers if not tier.parent)
+    tiers = [tier for tier in roots if tier.name[:3] == "ref" or not NOT_SPEECH.match(tier.name)]
     for one, other in combinations(tiers, 2):
         named = one.participant and other.participant
         if label_of(one) == label_of(other) or (not named and _overlap(one, other) > MOST_OVERLAP):
@@ -110,9 +109,8 @@ class SpeakerTiers(NamedTuple):
 
     @property
     def words(self) -> list[Word]:
-        return [
-            word for segment in self.segments for word in segment.words if word.end > word.start
-        ]
+        words = (word for segment in self.segments for word in segment.words)
+        return [word for word in words if word.end > word.start]
 
 
 def new_tiers(segments: Sequence[Segment], taken: Collection[str]) -> Iterator[SpeakerTiers]:

@@ -74,9 +74,8 @@ def _cells(sheet: CalamineSheet, errors: Errors) -> Cells:
     margin, above = [""] * (sheet.start[1] if sheet.start else 0), list[str]()
     for number, row in enumerate(sheet.iter_rows() if sheet.height else (), 1):
         cells = [*margin, *map(_text, row)]
-        filled = {
-            column: "".join(above[column : column + 1]) for column in continued.get(number, ())
-        }
+        columns = continued.get(number, ())
+        filled = {column: "".join(above[column : column + 1]) for column in columns}
         for column, text in (filled | errors.get(number, {})).items():
             if column < len(cells):
                 cells[column] = cells[column] or text

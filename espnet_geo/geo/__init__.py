@@ -1,1 +1,1 @@
-"""Places on the globe and the map that a model covers."""
+"""Places on the globe and the bounding box that a model covers."""

@@ -1,4 +1,4 @@
-"""The map of a model: the box that turns degrees into coordinates in [-1, 1]."""
+"""A model's bounding box, which turns degrees into coordinates in [-1, 1]."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -38,12 +38,8 @@ class Bounds:
         half_lat = (lats[-1] - lats[0]) / 2
         # Places along one line would otherwise blow a small step off it up to a huge coordinate.
         least = max(MIN_HALF_SPAN, half_lat / 8, half_lon / 8)
-        box = (
-            lats[0] + half_lat,
-            unwrap(east - half_lon),
-            max(half_lat, least),
-            max(half_lon, least),
-        )
+        middle = lats[0] + half_lat, unwrap(east - half_lon)
+        box = (*middle, max(half_lat, least), max(half_lon, least))
         return cls(*(round(float(degrees), 6) for degrees in box))
 
     @property
@@ -62,7 +58,7 @@ class Bounds:
         return [Place(*pair) for pair in np.stack([lats, lons], axis=1).round(5).tolist()]
 
     def check(self, place: Place) -> None:
-        """Refuse a place so far off the map that its gates would mean nothing."""
+        """Refuse a place so far outside the box that its gates would mean nothing."""
         if np.abs(self.scale([place])).max() <= 1:
             return
         middle, *corners = self.unscale(np.array([[0, 0], [1, 1], [-1, 1]]))
@@ -70,7 +66,7 @@ class Bounds:
         refuse_swapped(place, middle, reach_km)
         if (distance := distance_km(place, middle)) > reach_km + FAR_KM:
             raise InputError(
-                f"`{place}` is {distance:.0f} km from the model's map ({self}); give a nearer place"
+                f"`{place}` is {distance:.0f} km from the model's area ({self}); give a nearer one"
             )
 
     def __str__(self) -> str:

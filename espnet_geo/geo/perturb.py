@@ -24,9 +24,8 @@ def move(places: np.ndarray, km: np.ndarray, bearings: np.ndarray) -> np.ndarray
     lat, lon = np.radians(np.moveaxis(places, -1, 0))
     arc = km / EARTH_RADIUS
     sine = np.sin(lat) * np.cos(arc) + np.cos(lat) * np.sin(arc) * np.cos(bearings)
-    east = np.arctan2(
-        np.sin(bearings) * np.sin(arc) * np.cos(lat), np.cos(arc) - np.sin(lat) * sine
-    )
+    across = np.sin(bearings) * np.sin(arc) * np.cos(lat)
+    east = np.arctan2(across, np.cos(arc) - np.sin(lat) * sine)
     return np.stack([np.degrees(np.arcsin(sine)), unwrap(np.degrees(lon + east), 0)], axis=-1)
 
 

@@ -38,9 +38,8 @@ def parse_place(lat: str | float, lon: str | float) -> Place:
     """Decimal degrees, or degrees and minutes as in `51°03'N`. Dutch writes O for east."""
     if re.search("°|[NS]$|^[NS] ?[0-9]", str(lat)):
         with suppress(ValueError), catch_warnings(action="ignore"):
-            lat, lon, _ = Point(
-                f"{str(lat).replace(',', '.')}, {str(lon).replace(',', '.').replace('O', 'E')}"
-            )
+            north, east = str(lat).replace(",", "."), str(lon).replace(",", ".")
+            lat, lon, _ = Point(f"{north}, {east.replace('O', 'E')}")
     return Place(_degrees(lat, "latitude", 90), _degrees(lon, "longitude", 180))
 
 

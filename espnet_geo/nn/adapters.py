@@ -79,10 +79,7 @@ class Adapters(nn.Module):
 
     def penalties(self, gates: Gates) -> dict[str, Tensor]:
         """Each regulariser's mean over the layers."""
-        layers = [
-            factors.penalties(gate)
-            for (_, factors), gate in zip(self.factors(), gates, strict=True)
-        ]
+        layers = [own.penalties(gate) for (_, own), gate in zip(self.factors(), gates, strict=True)]
         return {name: torch.stack([layer[name] for layer in layers]).mean() for name in layers[0]}
 
     @torch.no_grad()

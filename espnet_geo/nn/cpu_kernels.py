@@ -1,4 +1,4 @@
-"""Matrix products and attention, for inference on a processor.
+"""Matrix products and attention, for inference on a CPU.
 
 torch's own float32 product is MKL's, which reaches under half of what oneDNN does on AMD's cores.
 These are the oneDNN operators that torch.compile emits.

@@ -25,9 +25,9 @@ def dtype_for(precision: str, device: str) -> torch.dtype:
         raise InputError(f"dtype {precision} is not supported; use {', '.join(PRECISIONS)}")
     on_cpu = torch.device(device).type == "cpu"
     if precision == "int8" and not (on_cpu and cpu_has("avx2")):
-        raise InputError("int8 is for x86 processors with AVX2; use bfloat16")
+        raise InputError("int8 is for x86 CPUs with AVX2; use bfloat16")
     if precision == "bfloat16" and on_cpu and not HAS_BFLOAT16:
-        log.warning("This processor has no bfloat16 arithmetic; int8 and float32 are faster.")
+        log.warning("This CPU has no bfloat16 arithmetic; int8 and float32 are faster.")
     is_narrow = precision == "bfloat16" or (precision == "int8" and HAS_BFLOAT16)
     return torch.bfloat16 if is_narrow else torch.float32
 

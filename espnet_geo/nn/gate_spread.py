@@ -22,12 +22,9 @@ def gate_spread(adapters: Adapters, coords: Tensor) -> dict[str, float]:
         # |B diag(g) A|^2 is a quadratic form in g.
         form = ((factors.up.t() @ factors.up) * (factors.down @ factors.down.t())).double()
         off_mean = (((gates - mean) @ form) * (gates - mean)).sum(dim=1).mean()
-        layers.append(
-            [
-                (gates.std(dim=0, correction=0) / mean).mean(),
-                (off_mean / (mean @ form @ mean).clamp(min=1e-30)).sqrt(),
-                torch.special.entr(shares).sum(dim=1).exp().mean(),
-            ]
-        )
+        variation = (gates.std(dim=0, correction=0) / mean).mean()
+        distance = (off_mean / (mean @ form @ mean).clamp(min=1e-30)).sqrt()
+        perplexity = torch.special.entr(shares).sum(dim=1).exp().mean()
+        layers.append([variation, distance, perplexity])
     means = torch.tensor(layers).mean(dim=0).tolist()
     return dict(zip(("gates", "update", "components"), means, strict=True))

@@ -35,7 +35,7 @@ def start_from(
     """Copy the earlier update into the first rank channels of `new`, whose update must be zero.
 
     `places` are the new training places. Adapters that use none take the earlier gates' mean
-    over them, or without any the gates at the middle of the earlier map.
+    over them, or without any the gates at the middle of the earlier bounding box.
     """
     coords = torch.zeros(1, 2)
     if earlier_bounds and places:
@@ -56,11 +56,10 @@ def _mean(gate: Tensor | None, rank: int) -> Tensor | float:
 
 
 def _copy_gate(old: PlaceGated, old_bounds: Bounds, new: PlaceGated, bounds: Bounds) -> None:
-    """Coordinates on the two maps differ by a scale and a shift, which the first layer takes."""
+    """The two bounding boxes differ by a scale and a shift, which the first layer takes."""
     shift = torch.from_numpy(old_bounds.scale([Place(bounds.lat, bounds.lon)]))[0]
-    scale = torch.tensor(
-        [bounds.half_lat / old_bounds.half_lat, bounds.half_lon / old_bounds.half_lon]
-    )
+    lat, lon = bounds.half_lat / old_bounds.half_lat, bounds.half_lon / old_bounds.half_lon
+    scale = torch.tensor([lat, lon])
     new.gate_in.weight.copy_(old.gate_in.weight * scale)
     new.gate_in.bias.copy_(old.gate_in(shift))
     rank, gain = old.gate_out.out_features, old.gate_gain / new.gate_gain

@@ -28,9 +28,7 @@ def read_weights(path: Path) -> tuple[State, dict[str, Any]]:
     except Exception as error:  # a damaged pickle can raise anything
         reason = "it holds more than tensors" if "weights_only" in str(error) else first_line(error)
         raise InputError(f"{path}: cannot be read as weights: {reason}") from error
-    if not isinstance(state, dict) or not all(
-        isinstance(value, Tensor) for value in state.values()
-    ):
+    if not (isinstance(state, dict) and all(map(torch.is_tensor, state.values()))):
         raise InputError(f"{path}: is not a model's state; give a file such as valid.acc.ave.pth")
     return state, {}
 
@@ -53,11 +51,8 @@ def load_strictly(module: nn.Module, state: State, path: Path, expected: object)
     except RuntimeError as error:
         mismatch = str(error).splitlines()[1].strip()
         raise InputError(f"{path}: does not fit {expected}: {mismatch}") from error
-    faults = [
-        f"{verb} {len(keys)} tensors, such as {keys[0]}"
-        for verb, keys in (("lacks", missing), ("has no use for", unexpected))
-        if keys
-    ]
+    wrong = {"lacks": missing, "has no use for": unexpected}.items()
+    faults = [f"{verb} {len(keys)} tensors, such as {keys[0]}" for verb, keys in wrong if keys]
     if faults:
         raise InputError(f"{path}: does not fit {expected}, which {' and '.join(faults)}")
 

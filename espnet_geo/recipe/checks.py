@@ -31,10 +31,8 @@ TRAINING_COPIES = 9
 def _check_space(
     run: Experiment, stages: list[int], backbone: Backbone, sets: dict[str, list[Utterance]]
 ) -> None:
-    frames = {
-        name: sum(u.seconds for u in said) * backbone.features_per_second
-        for name, said in sets.items()
-    }
+    rate = backbone.features_per_second
+    frames = {name: rate * sum(u.seconds for u in utterances) for name, utterances in sets.items()}
     sample = next(backbone.inputs(sets["train"]))[1]
     features = backbone.features(sample)
     bins = 80 if features is None else features.size(1)
@@ -47,11 +45,8 @@ def _check_space(
         *((8, cache_folder(run, is_early), cache) for is_early in (False, True)),
         (11, run.exp / "model", weights),
     ]
-    more = (
-        size - sum(path.lstat().st_size for path in folder.rglob("*"))
-        for stage, folder, size in needs
-        if stage in stages
-    )
+    coming = ((folder, size) for stage, folder, size in needs if stage in stages)
+    more = (size - sum(path.lstat().st_size for path in own.rglob("*")) for own, size in coming)
     require_space(run.exp, sum(max(0, size) for size in more), "the stages to come")
 
 
@@ -67,9 +62,8 @@ def _check_options(options: Section, frames: dict[str, int]) -> None:
         return
     try:
         [optimizer] = task.GeoTask.build_optimizers(args, torch.nn.Linear(1, 1))
-        scheduler = args.scheduler and task.SCHEDULERS[args.scheduler](
-            optimizer, **args.scheduler_conf
-        )
+        kind = args.scheduler and task.SCHEDULERS[args.scheduler]
+        scheduler = kind and kind(optimizer, **args.scheduler_conf)
         batches = args.num_iters_per_epoch or _count_batches(args, frames)
     except (TypeError, ValueError, LookupError) as error:
         raise InputError(f"a training option does not fit: {first_line(error)}") from error

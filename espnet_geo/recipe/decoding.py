@@ -1,9 +1,9 @@
 """What the stages that decode share. It needs torch, so steps import it when they run."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from espnet_geo.bundle import Bundle
 from espnet_geo.decoding import directory
@@ -11,10 +11,10 @@ from espnet_geo.decoding.locator import Location
 from espnet_geo.decoding.recognizer import Recognizer, Transcript
 from espnet_geo.formats.utterance import Utterance
 from espnet_geo.geo.places import Place
+from espnet_geo.grouping import group_by
 from espnet_geo.recipe.experiment import Experiment
-from espnet_geo.recipe.systems import chosen_search
-from espnet_geo.workflow.job import Job
-from espnet_geo.workflow.shards import Once, map_shards
+from espnet_geo.recipe.systems import System, chosen_search, parts_of
+from espnet_geo.workflow import Job, Once, map_shards
 
 
 def assemble(run: Experiment, parts: Iterable[Path], backbone: str = "finetuned") -> Bundle:
@@ -26,40 +26,51 @@ def assemble(run: Experiment, parts: Iterable[Path], backbone: str = "finetuned"
     return bundle
 
 
-def lazy_bundle(
-    run: Experiment, parts: Sequence[Path], backbone: str = "finetuned"
-) -> Once[Bundle]:
-    """It stays on the CPU, as under Slurm only the shards have a GPU."""
-    return Once(partial(assemble, run, parts, backbone))
+class Decoder:
+    """Decodes in a job's shards. Only they move the model to the device, as Slurm requires."""
 
+    def __init__(
+        self, job: Job, load: Callable[[], Bundle], head: str | None = None, **search: Any
+    ) -> None:
+        self._job = job
+        self.bundle = bundle = Once(load)
+        self.recognizer = Once(lambda: Recognizer(bundle().to(job.device), head, **search))
 
-def lazy_recognizer(
-    job: Job, bundle: Once[Bundle], head: str | None = None, **search: Any
-) -> Once[Recognizer]:
-    return Once(lambda: Recognizer(bundle().to(job.device), head, **search))
+    @classmethod
+    def of(cls, run: Experiment, job: Job, system: System) -> Self:
+        parts = parts_of(run, system)
+        return cls(job, partial(assemble, run, parts, system.backbone), system.head)
 
+    def decode(
+        self, name: str, utterances: Sequence[Utterance], places: Mapping[str, Place] | None = None
+    ) -> dict[str, Transcript]:
+        """At the given `places`, or else in two passes. `name` is that of the shards."""
+        locations = None if places is None else {key: Location(at) for key, at in places.items()}
+        return self._decode(name, utterances, locations)
 
-def decode_in_shards(
-    job: Job,
-    name: str,
-    recognizer: Once[Recognizer],
-    utterances: Sequence[Utterance],
-    locations: Mapping[str, Location] | None = None,
-) -> dict[str, Transcript]:
-    def work(_: int, shard: Sequence[Utterance]) -> Iterable[tuple[str, Transcript]]:
-        speech = directory.speech_of(shard, recognizer().bundle)
-        return directory.decode_speech(recognizer(), speech, locations)
+    def decode_by_speaker(
+        self, name: str, utterances: Sequence[Utterance], folder: Path
+    ) -> dict[str, Transcript]:
+        """With one place for each speaker of the data directory `folder`."""
+        groups = directory.groups_for("speaker", folder, utterances)
 
-    return dict(map_shards(job, name, work, utterances))
+        def locate(_: int, shard: Sequence[list[Utterance]]) -> Iterable[dict[str, Location]]:
+            return (directory.pooled_locations(self.recognizer(), own, groups) for own in shard)
 
+        speakers = list(group_by(utterances, lambda utterance: groups[utterance.id]).values())
+        found = map_shards(self._job, f"locate_{name}", locate, speakers)
+        return self._decode(name, utterances, {k: at for own in found for k, at in own.items()})
 
-def texts_at(
-    job: Job,
-    name: str,
-    recognizer: Once[Recognizer],
-    utterances: Sequence[Utterance],
-    places: Mapping[str, Place],
-) -> dict[str, str]:
-    locations = {key: Location(place) for key, place in places.items()}
-    transcripts = decode_in_shards(job, name, recognizer, utterances, locations)
-    return {key: transcript.text for key, transcript in transcripts.items()}
+    def _decode(
+        self, name: str, utterances: Sequence[Utterance], locations: Mapping[str, Location] | None
+    ) -> dict[str, Transcript]:
+        def work(_: int, shard: Sequence[Utterance]) -> Iterable[tuple[str, Transcript]]:
+            speech = directory.speech_of(shard, self.bundle())
+            return directory.decode_speech(self.recognizer(), speech, locations)
+
+        return dict(map_shards(self._job, name, work, utterances))
+
+    def write(
+        self, folder: Path, decoded: Mapping[str, Transcript], two_pass: bool = False
+    ) -> None:
+        directory.write_results(folder, decoded, self.bundle(), two_pass)

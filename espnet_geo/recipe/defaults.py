@@ -34,9 +34,8 @@ def find_pretrained(source: str, may_download: bool = True) -> Pretrained:
     if not (folder := model_folder(source) if may_download else cached_folder(source)):
         return Pretrained(Path(source), source, WhisperBackbone)
     family = family_of(folder)
-    return Pretrained(
-        folder, model_name(folder), family, family.files(folder), bundle_files(folder)
-    )
+    files, extras = family.files(folder), bundle_files(folder)
+    return Pretrained(folder, model_name(folder), family, files, extras)
 
 
 def backbone_and_config(

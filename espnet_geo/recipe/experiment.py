@@ -12,8 +12,7 @@ from espnet_geo.files import read_text
 from espnet_geo.nn.heads import HEADS
 from espnet_geo.recipe.config import PLAIN_NAME, Config
 from espnet_geo.versions import versions
-from espnet_geo.workflow.job import Resources
-from espnet_geo.workflow.runner import Workflow
+from espnet_geo.workflow import Resources, Workflow
 
 if TYPE_CHECKING:
     from espnet_geo.backbones.base import Backbone

@@ -76,14 +76,11 @@ def fitted_config(run: Experiment, seconds: float, count: int) -> Config:
     adapting = _stage(config, config.adapter_training, adapting, size.passes, count)
     gain = min(MOST_GATE_GAIN, max(1, round(GATE_UPDATES / _updates(adapting, count))))
     adapters = config.adapters
-    return replace(
-        config,
-        finetuning=_stage(config, config.finetuning, shared, tuning_passes, count),
-        adapter_training=adapting,
-        adapters=replace(
-            adapters, rank=adapters.rank or size.rank, gate_gain=adapters.gate_gain or gain
-        ),
+    adapters = replace(
+        adapters, rank=adapters.rank or size.rank, gate_gain=adapters.gate_gain or gain
     )
+    finetuning = _stage(config, config.finetuning, shared, tuning_passes, count)
+    return replace(config, finetuning=finetuning, adapter_training=adapting, adapters=adapters)
 
 
 def fitted_run(run: Experiment) -> Experiment:

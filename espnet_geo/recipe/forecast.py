@@ -57,9 +57,8 @@ def _costs(run: Experiment, backbone: Backbone, typical: Utterance) -> tuple[flo
     search = run.config.search_for(backbone.is_hybrid) | length
     recognizer = Recognizer(Bundle(backbone.to(run.resources.device), search=search))
     with torch.inference_mode():
-        encoding = _seconds(
-            lambda: backbone.encode_unadapted([backbone.subsample(features)])[0].sum().item()
-        )
+        frames = [backbone.subsample(features)]
+        encoding = _seconds(lambda: backbone.encode_unadapted(frames)[0].sum().item())
     return training, encoding, _seconds(lambda: list(recognizer.decode([speech] * 2))) / 2
 
 
@@ -77,9 +76,8 @@ def _seconds_by_stage(
     training, encoding, decoding = _costs(run, backbone, typical)
 
     def fitting(options: Section) -> float:
-        processes = (
-            run.resources.processes if run.resources.ngpu else 1
-        )  # on a CPU they share its cores
+        # On a CPU, the processes share its cores.
+        processes = run.resources.processes if run.resources.ngpu else 1
         checked = int(options.get("max_epoch", 1)) * len(sets["dev"]) / 2  # no backward pass
         return (_utterances_trained(options, len(train)) + checked) * training / processes
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 from espnet_geo.audio.reading import files_behind
@@ -13,8 +14,7 @@ from espnet_geo.recipe.experiment import Experiment
 from espnet_geo.recipe.systems import evaluation_set
 from espnet_geo.reports.document import Document
 from espnet_geo.scoring.evaluation import EvaluationSet
-from espnet_geo.workflow.job import Job
-from espnet_geo.workflow.records import Step, Where
+from espnet_geo.workflow import Job, Step, Where
 
 SECTION = "section.md"
 _ALL_TABLES = (*kaldi.SPEECH_TABLES, *kaldi.LABEL_TABLES, PROVENANCE)
@@ -23,11 +23,8 @@ _FEATURE_FILES = ("feats.scp", "speech_shape", "text_int")
 
 def tables_in(*folders: Path, names: Sequence[str] = _ALL_TABLES) -> list[Path]:
     """utt2spk is always listed, so that a directory that is absent gets noticed."""
-    return [
-        path
-        for folder in folders
-        for path in (folder / "utt2spk", *kaldi.table_files(folder, names))
-    ]
+    listed = ([folder / "utt2spk", *kaldi.table_files(folder, names)] for folder in folders)
+    return list(chain.from_iterable(listed))
 
 
 def speech_files(*folders: Path) -> Iterator[Path]:

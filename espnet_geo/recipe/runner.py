@@ -28,7 +28,7 @@ from espnet_geo.recipe.stages import (
 )
 from espnet_geo.recipe.studies import adapters, composition
 from espnet_geo.recipe.systems import SYSTEMS, shippable
-from espnet_geo.workflow.records import Step, Where
+from espnet_geo.workflow import Step, Where
 
 
 class Stage(NamedTuple):
@@ -77,11 +77,8 @@ log = logging.getLogger(__name__)
 def _numbers(run: Experiment, first: int, last: int) -> list[int]:
     if not min(STAGES) <= first <= min(last, max(STAGES)):
         raise InputError(f"no stage from {first} to {last}; they run from 1 to {max(STAGES)}")
-    numbers = [
-        number
-        for number, stage in STAGES.items()
-        if first <= number <= last and (not stage.asked_by or stage.asked_by(run.config))
-    ]
+    asked = (n for n, stage in STAGES.items() if not stage.asked_by or stage.asked_by(run.config))
+    numbers = [number for number in asked if first <= number <= last]
     if not numbers:
         raise InputError(f"the configuration lists nothing for stage {first}; see docs/adapters.md")
     return numbers

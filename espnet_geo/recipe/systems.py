@@ -99,24 +99,21 @@ def held_out_claim(run: Experiment, name: str) -> str:
     if TRAINED_SPEECH in start:
         return f"In this run: {claim} The backbone never heard it, but may know its speakers."
     if start:
-        return (
-            f"In this run: {claim} The backbone keeps no record, and may have been trained on it."
-        )
+        return f"In this run: {claim} The backbone keeps no record, so it may have heard it."
     return claim
 
 
 def choice_text(run: Experiment) -> str:
     """The comparison on dev that chose the bundle's system, as Markdown."""
     choice = read_json(choice_file(run))
-    rows: list[list[Cell]] = [
-        [
+    rows: list[list[Cell]] = []
+    for trial in choice["trials"]:
+        search = ", ".join(f"{name} {value}" for name, value in trial["search"].items())
+        title, mark = (
             systems_of(run)[trial["system"]].title,
-            ", ".join(f"{name} {value}" for name, value in trial["search"].items()) or "as set",
-            trial["wer"],
             "yes" if trial == choice["chosen"] else None,
-        ]
-        for trial in choice["trials"]
-    ]
+        )
+        rows.append([title, search or "as set", trial["wer"], mark])
     why = "did best" if run.config.ship == "best" else "the configuration names, and how it did"
     table = ResultTable(["System", "Search", "WER on dev", "In the bundle"], rows).markdown()
     return (

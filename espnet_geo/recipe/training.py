@@ -24,7 +24,7 @@ from espnet_geo.recipe.config import Section
 from espnet_geo.recipe.experiment import Experiment
 from espnet_geo.training import task
 from espnet_geo.training.mixture import Mixture
-from espnet_geo.workflow.job import Job
+from espnet_geo.workflow import Job
 
 log = logging.getLogger(__name__)
 
@@ -53,11 +53,8 @@ def untrained_adapters(run: Experiment, backbone: Backbone, options: Section) ->
         raise InputError(f"{settings.rule} needs a corpus with more places; leave it out")
     usual = list(rule.usual_targets or backbone.default_targets)
     own = rule.options_for(regions, Bounds.around(regions)) if regions else {}
-    settings = replace(
-        settings,
-        targets=usual if settings.targets is None else settings.targets,
-        options=settings.options | own,
-    )
+    targets = usual if settings.targets is None else settings.targets
+    settings = replace(settings, targets=targets, options=settings.options | own)
     if not run.continues_adapters:
         return backbone.new_adapters(settings)
     earlier = _earlier_bundle(run, backbone)
@@ -83,12 +80,24 @@ def train(
     count_trainable(run, job, learning, backbone)
     if "mixture" in options:
         options = options | {"mixture": options["mixture"] | Mixture.facts_of(backbone)}
-    options = (
-        backbone.trainer_settings() | options | task.distributed_options(job.group, bool(job.ngpu))
-    )
+    distribution = distributed_options(job)
+    options = backbone.trainer_settings() | options | distribution
     weights = task.train(options, run.exp / job.step / "espnet", features[0], features[1])
     if job.group.is_main_process:
         load_strictly(learning, read_weights(weights)[0], weights, job.step)
+
+
+def distributed_options(job: Job) -> dict[str, object]:
+    """As ESPnet's DistributedOption takes them."""
+    return {
+        "ngpu": min(1, job.ngpu),
+        "multiprocessing_distributed": False,
+        "dist_backend": "nccl" if job.ngpu else "gloo",
+        "dist_init_method": f"file://{job.group.store}",
+        "dist_world_size": job.group.size,
+        "dist_rank": job.group.rank,
+        "local_rank": job.group.local_rank,
+    }
 
 
 def count_trainable(run: Experiment, job: Job, learning: nn.Module, backbone: Backbone) -> None:

@@ -32,9 +32,8 @@ class ResultTable:
 
     def csv(self, decimals: int = 2) -> str:
         text = io.StringIO()
-        csv.writer(text).writerows(
-            (_csv_cell(cell, decimals) for cell in row) for row in self._lines()
-        )
+        for row in self._lines():
+            csv.writer(text).writerow(_csv_cell(cell, decimals) for cell in row)
         return text.getvalue()
 
 

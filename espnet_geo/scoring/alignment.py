@@ -43,9 +43,8 @@ def _align_batch(pairs: Sequence[tuple[Words, Words]]) -> list[str]:
         costs = np.minimum.accumulate(costs - insertions, axis=1) + insertions
         gap = np.where(costs[:, 1:] == costs[:, :-1] + GAP_COST, ord("I"), ord("D"))
         last[i, :, 0] = ord("D")
-        last[i, :, 1:] = np.where(
-            costs[:, 1:] == paired, np.where(differs, ord("S"), ord("C")), gap
-        )
+        pairing = np.where(differs, ord("S"), ord("C"))
+        last[i, :, 1:] = np.where(costs[:, 1:] == paired, pairing, gap)
 
     (rows, columns), backwards = lengths, [np.zeros(len(pairs), np.uint8)]
     while (step := last[rows, np.arange(len(pairs)), columns]).any():
@@ -58,6 +57,6 @@ def aligned_words(
     reference: Words, hypothesis: Words, steps: str
 ) -> Iterator[tuple[str, str, str]]:
     """Each step with its two words. The one that is absent is empty."""
-    said, heard = iter(reference), iter(hypothesis)
+    ref, hyp = iter(reference), iter(hypothesis)
     for step in steps:
-        yield step, "" if step == "I" else next(said), "" if step == "D" else next(heard)
+        yield step, "" if step == "I" else next(ref), "" if step == "D" else next(hyp)

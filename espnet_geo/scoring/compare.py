@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from statistics import fmean, stdev
@@ -12,6 +12,7 @@ import numpy as np
 
 from espnet_geo.errors import InputError
 from espnet_geo.files import read_json, write_text
+from espnet_geo.grouping import flattened
 from espnet_geo.reports.table import Cell, ResultTable, interval_text, markdown_text
 from espnet_geo.scoring.evaluation import rate
 from espnet_geo.scoring.significance import bootstrap_interval
@@ -42,17 +43,6 @@ class Scores:
             raise InputError(f"{path}: is damaged; delete it, and score that run again") from error
 
 
-def _flat(settings: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
-    flat: dict[str, str] = {}
-    for key, value in settings.items():
-        flat |= (
-            _flat(value, f"{prefix}{key}.")
-            if isinstance(value, dict)
-            else {prefix + key: str(value)}
-        )
-    return flat
-
-
 def _read_all(folders: Sequence[Path]) -> dict[str, Scores]:
     if len(set(folders)) < max(2, len(folders)):
         raise InputError("give two or more exp/NAME folders, each once")
@@ -76,17 +66,15 @@ def compare(folders: Sequence[Path], output_dir: Path | None = None) -> str:
     words = np.array(first.words)
     systems = list(dict.fromkeys(system for run in runs.values() for system in run.errors))
 
-    settings = [_flat(run.settings) for run in runs.values()]
+    settings = [flattened(run.settings) for run in runs.values()]
     keys = dict.fromkeys(key for own in settings for key in own)
-    differing: list[list[Cell]] = [
-        [key, *values] for key in keys if len(set(values := [own.get(key) for own in settings])) > 1
-    ]
+    values = {key: [str(own[key]) if key in own else None for own in settings] for key in keys}
+    differing: list[list[Cell]] = [[key, *own] for key, own in values.items() if len(set(own)) > 1]
     rates: list[list[Cell]] = []
     differences: list[list[Cell]] = []
     for system in systems:
-        errors = {
-            name: np.array(run.errors[system]) for name, run in runs.items() if system in run.errors
-        }
+        having = {name: run for name, run in runs.items() if system in run.errors}
+        errors = {name: np.array(run.errors[system]) for name, run in having.items()}
         own = {name: rate(counts, words) or 0.0 for name, counts in errors.items()}
         spread = stdev(own.values()) if len(own) > 1 else None
         rates.append([system, *map(own.get, runs), fmean(own.values()), spread])

@@ -1,6 +1,5 @@
 """A test set in the paper's groups, and each system's errors on it."""
 
-import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from rapidfuzz.distance import Levenshtein
 
+from espnet_geo.files import short_digest
 from espnet_geo.formats.utterance import Utterance
 from espnet_geo.geo.area import Area, support_of
 from espnet_geo.scoring.alignment import align
@@ -68,8 +68,7 @@ class EvaluationSet:
             f"{u.id} {u.speaker} {u.seconds:.2f} {text}"
             for u, text in zip(self.utterances, self.texts, strict=True)
         )
-        described = "\n".join([self.references.normaliser, *lines])
-        return hashlib.sha256(described.encode()).hexdigest()[:16]
+        return short_digest("\n".join([self.references.normaliser, *lines]).encode())
 
     def score(self, hypotheses: Path) -> "Scored":
         return Scored(self, self.references.hypotheses(hypotheses))
@@ -89,4 +88,4 @@ class Scored:
 
     @cached_property
     def steps(self) -> list[str]:
-        return align([(said.split(), heard.split()) for said, heard in self._pairs])
+        return align([(ref.split(), hyp.split()) for ref, hyp in self._pairs])

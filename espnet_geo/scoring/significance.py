@@ -12,12 +12,7 @@ CONFIDENCE = 0.95
 BOUNDARY_WORDS = 2  # as in sc_stats
 
 
-class Interval(NamedTuple):
-    low: float
-    high: float
-
-
-def bootstrap_interval(errors: np.ndarray, words: np.ndarray) -> Interval | None:
+def bootstrap_interval(errors: np.ndarray, words: np.ndarray) -> tuple[float, float] | None:
     """Of the error rate in percent, from counts by speaker. One speaker gives none.
 
     For a paired difference, give the differences of two systems' errors.
@@ -28,7 +23,8 @@ def bootstrap_interval(errors: np.ndarray, words: np.ndarray) -> Interval | None
     for _ in range(RESAMPLES):
         drawn = rng.integers(len(words), size=len(words))
         rates.append(100 * errors[drawn].sum() / max(1, words[drawn].sum()))
-    return Interval(*np.quantile(rates, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2]).tolist())
+    low, high = np.quantile(rates, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2]).tolist()
+    return low, high
 
 
 class MatchedPairs(NamedTuple):

@@ -24,9 +24,7 @@ class Entry(NamedTuple):
 
     title: str
     scored: Scored
-    places: Mapping[str, Place] | None = (
-        None  # those that it predicted, or was given for want of any
-    )
+    places: Mapping[str, Place] | None = None  # predicted, or given for want of any
 
 
 Entries = Mapping[str, Entry]
@@ -58,14 +56,8 @@ def main_table(test: EvaluationSet, entries: Entries) -> ResultTable:
                 _mean_km(test, places),
             ]
         )
-    header = [
-        "WER, pooled",
-        "95% interval",
-        "WER, mean of regions",
-        "CER",
-        "Gap closed %",
-        "Error km",
-    ]
+    header = ["WER, pooled", "95% interval", "WER, mean of regions", "CER"]
+    header += ["Gap closed %", "Error km"]
     shown = None if ORACLE in entries else -2  # the last two columns are about places
     return ResultTable(["System", *header][:shown], [row[:shown] for row in rows])
 
@@ -95,9 +87,8 @@ def write_error_rates(page: Document, test: EvaluationSet, entries: Entries) -> 
 
     words = ("Words", test.words)
     by_region = _by_group(test.regions, entries, words, pooled)
-    seen = (
-        "yes" if test.groups["Seen"][region].all() else "no" for region in test.regions.values()
-    )
+    is_seen = (test.groups["Seen"][region].all() for region in test.regions.values())
+    seen = ("yes" if answer else "no" for answer in is_seen)
     by_region.rows.insert(0, ["Seen in training", *seen])
     page.say("## WER by region")
     page.table("wer_by_region", by_region)
@@ -124,11 +115,8 @@ def difference(test: EvaluationSet, scored: Scored, baseline: Scored) -> list[Ce
 
 
 def write_comparison(page: Document, test: EvaluationSet, entries: Entries) -> None:
-    rows = [
-        [entry.title, *difference(test, entry.scored, entries[BASELINE].scored)]
-        for name, entry in entries.items()
-        if name != BASELINE
-    ]
+    baseline, others = entries[BASELINE].scored, (e for n, e in entries.items() if n != BASELINE)
+    rows = [[entry.title, *difference(test, entry.scored, baseline)] for entry in others]
     page.say(
         "## Against LoRA",
         "Differences are in WER points, and below 0 are better than LoRA. The interval resamples "
@@ -157,10 +145,10 @@ def _listing(test: EvaluationSet, scored: Scored) -> str:
     texts = zip(test.utterances, test.texts, scored.texts, scored.steps, strict=True)
     for utterance, reference, hypothesis, steps in texts:
         columns = []
-        for step, said, heard in aligned_words(reference.split(), hypothesis.split(), steps):
-            width, said, heard = max(len(said), len(heard)), said or "*", heard or "*"
-            columns.append([cell.ljust(width) for cell in (said, heard, step.strip("C"))])
-            confusions[said, heard] += step != "C"
+        for step, ref, hyp in aligned_words(reference.split(), hypothesis.split(), steps):
+            width, ref, hyp = max(len(ref), len(hyp)), ref or "*", hyp or "*"
+            columns.append([cell.ljust(width) for cell in (ref, hyp, step.strip("C"))])
+            confusions[ref, hyp] += step != "C"
         lines = [
             f"{label} {' '.join(column[row] for column in columns)}".rstrip()
             for row, label in enumerate(("REF:", "HYP:", "    "))

@@ -30,8 +30,8 @@ class WordErrors:
 
     @classmethod
     def between(cls, reference: str, hypothesis: str, rate: str = "WER") -> Self:
-        said, heard = map(UNITS[rate], (reference, hypothesis))
-        return cls(len(said), Levenshtein.distance(said, heard))
+        ref, hyp = map(UNITS[rate], (reference, hypothesis))
+        return cls(len(ref), Levenshtein.distance(ref, hyp))
 
     @classmethod
     def pooled(cls, counts: Iterable[Self]) -> Self:
@@ -70,5 +70,5 @@ def score_files(
     reference: Path, hypothesis: Path, normaliser: str | None = None
 ) -> dict[str, WordErrors]:
     references = References(reference, normaliser)
-    heard = references.hypotheses(hypothesis)
-    return {key: WordErrors.between(text, heard[key]) for key, text in references.texts.items()}
+    hyps = references.hypotheses(hypothesis)
+    return {key: WordErrors.between(text, hyps[key]) for key, text in references.texts.items()}

@@ -44,21 +44,18 @@ def encode_speakers(
     """Write one file. Yields each speaker with their seconds of speech."""
     total = 0
     with replacing(path) as scratch, scratch.open("wb") as file:
-        for said in speakers:
+        for utterances in speakers:
             first_frame, seconds = total, 0.0
-            for batch in batched(said, UTTERANCES_AT_ONCE):
+            for batch in batched(utterances, UTTERANCES_AT_ONCE):
                 inputs = [torch.tensor(features[utterance.id]) for utterance in batch]
                 inputs.sort(key=len, reverse=True)
                 seconds += sum(map(len, inputs)) / backbone.features_per_second
-                encoded = torch.cat(
-                    backbone.encode_unadapted(backbone.subsample_all(inputs), block)
-                )
+                frames = backbone.subsample_all(inputs)
+                encoded = torch.cat(backbone.encode_unadapted(frames, block))
                 file.write(encoded.half().cpu().numpy().data)
                 total += len(encoded)
-            yield (
-                CachedSpeaker(first_frame, total - first_frame, said[0].known_place, path.name),
-                seconds,
-            )
+            place = utterances[0].known_place
+            yield CachedSpeaker(first_frame, total - first_frame, place, path.name), seconds
 
 
 def write_index(path: Path, width: int, encoded: Iterable[tuple[CachedSpeaker, float]]) -> None:

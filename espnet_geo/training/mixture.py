@@ -45,9 +45,8 @@ class MixedExamples:
         self._entries: list[tuple[str, str]] = []
         frames = []
         for folder in map(Path, (mixture.first, mixture.second, mixture.recorded)):
-            features, texts, shapes = (
-                kaldi.Table(folder / name) for name in ("feats.scp", "text_int", "speech_shape")
-            )
+            features, texts = kaldi.Table(folder / "feats.scp"), kaldi.Table(folder / "text_int")
+            shapes = kaldi.Table(folder / "speech_shape")
             self._entries += [(features[key], texts[key]) for key in features]
             frames += [int(shapes[key].partition(",")[0]) for key in features]
             self._sizes.append(len(features))

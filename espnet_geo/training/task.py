@@ -26,7 +26,6 @@ from espnet_geo.nn.weights import read_weights
 from espnet_geo.training.mixture import MixedEpochs, MixedExamples, Mixture
 from espnet_geo.training.model import TrainedModel
 from espnet_geo.training.trainer import GeoTrainer
-from espnet_geo.workflow.job import ProcessGroup
 
 with redirect_stderr(io.StringIO()):  # see backbones/espnet/fast_layers.py
     from espnet2.tasks.abs_task import scheduler_classes
@@ -118,19 +117,6 @@ def parse_options(options: Mapping[str, Any]) -> argparse.Namespace:
     return args
 
 
-def distributed_options(group: ProcessGroup, on_gpu: bool) -> dict[str, object]:
-    """As ESPnet's DistributedOption takes them."""
-    return {
-        "ngpu": int(on_gpu),
-        "multiprocessing_distributed": False,
-        "dist_backend": "nccl" if on_gpu else "gloo",
-        "dist_init_method": f"file://{group.store}",
-        "dist_world_size": group.size,
-        "dist_rank": group.rank,
-        "local_rank": group.local_rank,
-    }
-
-
 def _spread(args: argparse.Namespace) -> None:
     """ESPnet divides each batch among the processes, so batches grow as accumulation shrinks."""
     processes = args.dist_world_size or 1
@@ -149,9 +135,8 @@ def train(options: Mapping[str, Any], folder: Path, train_set: Path, dev_set: Pa
         inputs.append(("coords", "coords", "text_float"))
     for mode, features in (("train", train_set), ("valid", dev_set)):
         settings[f"{mode}_shape_file"] = [str(features / "speech_shape")]
-        settings[f"{mode}_data_path_and_name_and_type"] = [
-            [str(features / file), name, kind] for file, name, kind in inputs
-        ]
+        triples = [[str(features / file), name, kind] for file, name, kind in inputs]
+        settings[f"{mode}_data_path_and_name_and_type"] = triples
     _spread(args := parse_options(settings))
     if not args.dist_rank:
         write_text(folder / "train.yaml", yaml.safe_dump(settings, allow_unicode=True))

@@ -28,11 +28,8 @@ def _restore_last_whole(folder: Path) -> None:
     """Go back one epoch unless the latest was saved to the end."""
     checkpoint, latest = folder / CHECKPOINT, folder / "latest.pth"
     # torch writes zip files, whose directory comes last; the link is made after both files.
-    if (
-        zipfile.is_zipfile(checkpoint)
-        and zipfile.is_zipfile(latest)
-        and latest.lstat().st_mtime_ns >= checkpoint.stat().st_mtime_ns
-    ):
+    are_whole = zipfile.is_zipfile(checkpoint) and zipfile.is_zipfile(latest)
+    if are_whole and latest.lstat().st_mtime_ns >= checkpoint.stat().st_mtime_ns:
         return
     if zipfile.is_zipfile(folder / LAST_WHOLE):
         copy_file(folder / LAST_WHOLE, checkpoint)

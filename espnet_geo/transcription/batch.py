@@ -4,6 +4,7 @@ import json
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,7 @@ from espnet_geo.transcription.transcriber import Transcriber
 from espnet_geo.versions import versions
 
 MAX_HOURS = 24
+_TIMED_TEXT = attrgetter("start", "end", "text")
 
 log = logging.getLogger(__name__)
 
@@ -59,13 +61,8 @@ class _Run:
     def _key(self, audio: Path, annotation: Annotation | None) -> Any:
         """All that the result depends on."""
         turns = annotation and [
-            (
-                t.name,
-                t.participant,
-                annotation.offset,
-                [(s.start, s.end, s.text) for s in t.segments],
-            )
-            for t in annotation.tiers
+            (tier.name, tier.participant, annotation.offset, list(map(_TIMED_TEXT, tier.segments)))
+            for tier in annotation.tiers
         ]
         stamp = audio.stat().st_size, audio.stat().st_mtime_ns
         return json.loads(json.dumps([self._settings, stamp, turns]))
@@ -89,9 +86,8 @@ class _Run:
                     seconds = round(seconds_of(next(iter(sounds.values()))), 3)
                     source = {"audio_sha256": digest(recording.audio), "versions": versions()}
                     made_with = self._settings | source
-                    interview = Interview(
-                        name, recording.audio, seconds, places, segments, made_with
-                    )
+                    audio = recording.audio
+                    interview = Interview(name, audio, seconds, places, segments, made_with)
                 locations = {s: Location(Place(*at)) for s, (at, *_) in kept["locations"].items()}
                 for time in self._transcriber.decode(sounds, interview.segments, locations):
                     folder.keep_progress(name, kept | {"interview": interview.as_json()})

@@ -10,17 +10,8 @@ from itertools import chain, count
 from pathlib import Path
 from typing import Any, Self
 
-from espnet_geo.corpus.drafts import (
-    EARLIER,
-    NAMES,
-    STATE,
-    draft_marks,
-    inherited_drafts,
-    record_path,
-    short_digest,
-    superseded,
-)
-from espnet_geo.files import locked, read_json, write_text
+from espnet_geo.corpus import drafts
+from espnet_geo.files import locked, read_json, short_digest, write_text
 from espnet_geo.formats.readers import read_annotations
 from espnet_geo.text import clean_text
 from espnet_geo.transcription.inputs import Recording
@@ -30,17 +21,17 @@ log = logging.getLogger(__name__)
 
 class OutputFolder:
     def __init__(self, path: Path) -> None:
-        self.path, self._state = path, path / STATE
+        self.path, self._state = path, path / drafts.STATE
         self.scratch = self._state / "scratch"
-        index = self._state / NAMES
+        index = self._state / drafts.NAMES
         # By name: the audio's path and size.
         self.names: dict[str, tuple[str, int]] = read_json(index) if index.exists() else {}
 
     @classmethod
     @contextmanager
     def owned(cls, path: Path) -> Iterator[Self]:
-        (path / STATE).mkdir(parents=True, exist_ok=True)
-        with locked(path / STATE, "--output_dir"):
+        (path / drafts.STATE).mkdir(parents=True, exist_ok=True)
+        with locked(path / drafts.STATE, "--output_dir"):
             folder = cls(Path(os.path.abspath(path)))
             shutil.rmtree(folder.scratch, ignore_errors=True)  # left by a kill
             folder.scratch.mkdir()
@@ -59,13 +50,12 @@ class OutputFolder:
         if self._is_twin(recording):
             choices = chain([f"{plain}{recording.audio.suffix}"], choices)
         for name in (clean_text(str(choice)) for choice in choices):
-            owner, owners_size = self.names.get(
-                name := taken.get(name.casefold(), name), ("", size)
-            )
+            name = taken.get(name.casefold(), name)
+            owner, owners_size = self.names.get(name, ("", size))
             if not os.path.exists(owner) and owners_size == size:  # free, or this one has moved
                 break
         self.names[name] = audio, size
-        write_text(self._state / NAMES, json.dumps(self.names))
+        write_text(self._state / drafts.NAMES, json.dumps(self.names))
         return name
 
     def _is_twin(self, recording: Recording) -> bool:
@@ -74,17 +64,21 @@ class OutputFolder:
         return os.path.exists(owner) and Path(owner).parent == recording.audio.parent
 
     def _record(self, kind: str, name: str) -> Path:
-        return record_path(self._state, kind, name)
+        return drafts.record_path(self._state, kind, name)
 
     def progress(self, name: str) -> dict[str, Any]:
         return read_json(path) if (path := self._record("progress", name)).exists() else {}
 
     def record_earlier_drafts(self, name: str) -> None:
         """Complete a record that has only the last draft, before that is superseded too."""
-        if (progress := self.progress(name)) and EARLIER not in progress:
-            edited = (t for path in superseded(self.path, name) for t in read_annotations(path))
-            digests = {digest for annotation in edited for digest in inherited_drafts(annotation)}
-            self.keep_progress(name, progress | {EARLIER: sorted(digests)})
+        if (progress := self.progress(name)) and drafts.EARLIER not in progress:
+            edited = (
+                t for path in drafts.superseded(self.path, name) for t in read_annotations(path)
+            )
+            digests = {
+                digest for annotation in edited for digest in drafts.inherited_drafts(annotation)
+            }
+            self.keep_progress(name, progress | {drafts.EARLIER: sorted(digests)})
 
     def keep_progress(self, name: str, progress: dict[str, Any]) -> None:
         write_text(self._record("progress", name), json.dumps(progress))
@@ -99,12 +93,14 @@ class OutputFolder:
 
     def write(self, name: str, suffix: str, text: str) -> Path:
         """Under the next free name, if a person has made or edited the file that is there."""
-        new = short_digest(text.encode())
-        for mark in draft_marks():
+        new = short_digest(text.encode(), drafts.DIGEST_LETTERS)
+        for mark in drafts.draft_marks():
             digests = self._digests(path := self.path / f"{name}{mark}{suffix}")
             if not os.path.lexists(path):
                 break
-            there = short_digest(path.read_bytes()) if path.is_file() else None
+            there = (
+                short_digest(path.read_bytes(), drafts.DIGEST_LETTERS) if path.is_file() else None
+            )
             if there == new or (there not in digests and new in digests):
                 return path  # there is nothing new to tell its editor
             if there in digests:

@@ -72,9 +72,8 @@ def pair_annotations(
     if turns and not turns.exists():
         raise InputError(f"{turns}: no such file or folder")
     listed = [turns] if turns and turns.is_file() else _candidates([turns] if turns else sources)
-    paths = dict.fromkeys(
-        Path(os.path.abspath(p)) for p in listed if p.suffix.lower() in _TURN_SUFFIXES
-    )
+    with_turns = (path for path in listed if path.suffix.lower() in _TURN_SUFFIXES)
+    paths = dict.fromkeys(Path(os.path.abspath(path)) for path in with_turns)
     finder = AudioFinder(recordings=[recording.audio for recording in recordings])
     # A recording may lie there in two forms, such as WAV and MP3.
     forms = group_by(recordings, lambda r: (r.audio.parent, stem_key(r.audio.stem)))
@@ -101,8 +100,6 @@ def pair_annotations(
             for recording in found or (only if is_alone else ()):
                 recording.annotations.append(annotation)
                 if len({other.audio.parent for other in found}) > 1:
-                    recording.faults.append(
-                        f"{path} fits several recordings; put it beside its own"
-                    )
+                    recording.faults.append(f"{path} fits several recordings; put it by its own")
     if turns and not any(r.annotations or r.faults for r in recordings):
         raise InputError(f"{turns}: has no EAF, TextGrid or RTTM for these recordings")

@@ -35,14 +35,10 @@ def places_csv(interviews: Sequence[Interview]) -> str:
 
 
 def places_geojson(interviews: Sequence[Interview]) -> str:
-    features = [
-        {
-            "type": "Feature",
-            "geometry": {"type": "Point", "coordinates": [row.pop("lon"), row.pop("lat")]},
-            "properties": row,
-        }
-        for row in _rows(interviews)
-    ]
+    features = []
+    for row in _rows(interviews):
+        point = {"type": "Point", "coordinates": [row.pop("lon"), row.pop("lat")]}
+        features.append({"type": "Feature", "geometry": point, "properties": row})
     collection = {"type": "FeatureCollection", "caution": CAUTION, "features": features}
     return json.dumps(collection, indent=1, ensure_ascii=False) + "\n"
 
@@ -78,9 +74,8 @@ def as_page(
         _draw_map(scratch / "map.png", rows, bundle, outline)
         image = base64.b64encode((scratch / "map.png").read_bytes()).decode()
         (scratch / "map.png").unlink()
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, ""), autoescape=True, trim_blocks=True
-    )
+    loader = jinja2.PackageLoader(__package__, "")
+    templates = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True)
     templates.filters["clock"] = lambda s: f"{s // 3600:.0f}:{s // 60 % 60:02.0f}:{int(s % 60):02d}"
     return templates.get_template("page.html").render(
         interviews=interviews,

@@ -16,7 +16,7 @@ from espnet_geo.corpus.metadata import named_as_interviewer
 from espnet_geo.decoding.locator import Location, Locator
 from espnet_geo.decoding.recognizer import Recognizer
 from espnet_geo.errors import InputError
-from espnet_geo.formats.annotation import Annotation, Segment
+from espnet_geo.formats.annotation import Annotation, Segment, Word
 from espnet_geo.formats.tiers import matches
 from espnet_geo.geo.places import parse_place
 from espnet_geo.grouping import group_by
@@ -56,11 +56,8 @@ class Transcriber:
         with ExitStack() as stack:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=scratch)))
             with open_audio(audio) as sound:
-                each = (
-                    range(1, sound.channels + 1)
-                    if self._options.channels
-                    else [self._options.channel]
-                )
+                every = range(1, sound.channels + 1)
+                each = every if self._options.channels else [self._options.channel]
                 paths = {channel: folder / f"{channel}.wav" for channel in each}
                 write_mono(sound, paths)
             yield {n: stack.enter_context(soundfile.SoundFile(path)) for n, path in paths.items()}
@@ -72,15 +69,14 @@ class Transcriber:
         turns = turns_of(annotation, self._options.tiers, seconds) if annotation else []
         for turn in turns or [Segment(0, seconds)]:
             if turns and turn.seconds <= self._cap:
-                segments.append(replace(turn, channel=self._options.channel, is_pending=True))
+                segments.append(replace(turn, channel=self._options.channel))
                 continue
             found = find_speech([*sounds.values()], (turn.start, turn.end), self._cap, self._pause)
             for channel, spans in zip(sounds, found, strict=True):
                 speaker = f"channel {channel}" if self._options.channels else turn.speaker
-                segments += [
-                    Segment(*span, speaker=speaker, channel=channel, is_pending=True)
-                    for span in spans
-                ]
+                segments += [Segment(*span, speaker=speaker, channel=channel) for span in spans]
+        for segment in segments:
+            segment.is_pending = True
         return sorted(segments, key=lambda segment: (segment.start, segment.speaker))
 
     def _samples(self, sounds: Channels, segment: Segment) -> np.ndarray:
@@ -132,11 +128,7 @@ class Transcriber:
             for index, result in self._recognizer.decode(speech, given, timed=True):
                 segment = window[index]
                 segment.text, segment.is_pending = result.text.strip(), False
-                segment.words = [
-                    word._replace(
-                        start=round(segment.start + word.start, 3),
-                        end=min(segment.end, round(segment.start + word.end, 3)),
-                    )
-                    for word in result.words
-                ]
+                for text, start, end, confidence in result.words:
+                    start, end = (round(segment.start + time, 3) for time in (start, end))
+                    segment.words.append(Word(text, start, min(end, segment.end), confidence))
             yield max((segment.end for segment in window), default=0.0)

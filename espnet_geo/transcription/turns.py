@@ -48,7 +48,7 @@ def turns_of(annotation: Annotation, tiers: Sequence[str] | None, seconds: float
             if end > seconds + MAX_OVERSHOOT_SECONDS:
                 problems.add(
                     f"{annotation.path}:{turn.line}: runs to {end:g} s, but the audio ends at "
-                    f"{seconds:g} s; mend the times"
+                    f"{seconds:g} s; fix the times"
                 )
             elif max(0, start) < min(end, seconds):
                 turns.append(Segment(max(0, start), min(end, seconds), speaker=speaker))

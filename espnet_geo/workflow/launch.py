@@ -13,9 +13,8 @@ from espnet_geo.workflow.records import Step, Where
 
 
 def _in_slurm_job(work: Callable[[Job], None], job: Job, store: Path) -> None:
-    size, rank, local_rank = (
-        int(os.environ[f"SLURM_{n}"]) for n in ("NTASKS", "PROCID", "LOCALID")
-    )
+    names = ("SLURM_NTASKS", "SLURM_PROCID", "SLURM_LOCALID")
+    size, rank, local_rank = (int(os.environ[name]) for name in names)
     attempt = store.with_suffix(f".{os.environ.get('SLURM_RESTART_COUNT', 0)}")
     cores = int(os.environ.get("SLURM_CPUS_PER_TASK", 1))
     work(replace(job, slurm=None, nj=cores, group=ProcessGroup(size, rank, local_rank, attempt)))
@@ -33,11 +32,9 @@ def launch(step: Step, job: Job) -> None:
     job.shards.mkdir(parents=True, exist_ok=True)
     store, is_group = job.shards / uuid.uuid4().hex, step.where is Where.PROCESS_GROUP
     if job.slurm and step.where is not Where.HERE:
-        gpus = {Where.PROCESS_GROUP: job.ngpu, Where.DEVICE_JOB: min(1, job.ngpu)}.get(
-            step.where, 0
-        )
+        gpus = {Where.PROCESS_GROUP: job.ngpu, Where.DEVICE_JOB: min(1, job.ngpu)}
         work = partial(_in_slurm_job, step.run, job, store)
-        job.slurm.run(job.folder, [work], job.num_nodes if is_group else 1, gpus)
+        job.slurm.run(job.folder, [work], job.num_nodes if is_group else 1, gpus.get(step.where, 0))
     elif is_group and job.processes > 1:
         from torch.multiprocessing.spawn import ProcessException, start_processes
 

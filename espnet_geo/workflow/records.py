@@ -1,6 +1,5 @@
 """Steps and their records. One is skipped only when its settings and inputs are as they were."""
 
-import hashlib
 import json
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -11,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from espnet_geo.errors import InputError
-from espnet_geo.files import digest, files_in, read_json, write_text
+from espnet_geo.files import digest, files_in, read_json, short_digest, write_text
+from espnet_geo.grouping import flattened
 from espnet_geo.workflow.job import Job
 
 LARGE_BYTES = 20_000_000
@@ -44,7 +44,7 @@ class Step:
 def _stamp(paths: Iterable[Path]) -> str:
     stats = [(str(path), path.stat()) for path in sorted(set(paths)) if path.exists()]
     stamps = [(name, stat.st_size, stat.st_mtime_ns) for name, stat in stats]
-    return hashlib.sha256(json.dumps(stamps).encode()).hexdigest()[:16]
+    return short_digest(json.dumps(stamps))
 
 
 @cache
@@ -57,16 +57,6 @@ def _digest(path: Path) -> str:
     if (stat := path.stat()).st_size < LARGE_BYTES:
         return digest(path)
     return _cached_digest(path, stat.st_ino, stat.st_size, stat.st_ctime_ns)
-
-
-def _differences(old: Any, new: Any, name: str = "") -> list[str]:
-    if not (isinstance(old, dict) and isinstance(new, dict)):
-        return [] if old == new else [name]
-    return [
-        difference
-        for key in {**old, **new}
-        for difference in _differences(old.get(key), new.get(key), f"{name}.{key}" if name else key)
-    ]
 
 
 class Record:
@@ -90,11 +80,8 @@ class Record:
         """The settings and inputs that differ from the last start."""
         if self._stored is None:
             return []
-        return [
-            name
-            for kind, now in self._key.items()
-            for name in _differences(self._stored[kind], now)
-        ]
+        old, new = (flattened(own["settings"]) | own["inputs"] for own in (self._stored, self._key))
+        return [name for name in old | new if old.get(name) != new.get(name)]
 
     @property
     def started(self) -> bool:

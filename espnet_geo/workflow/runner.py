@@ -47,9 +47,9 @@ class Workflow:
         if not (reason or earlier):
             return "up to date"
         rewritten |= dict.fromkeys(step.folders, step.name)
-        return (
-            f"would run, as {reason}" if reason else f"would run if {earlier} gives another result"
-        )
+        if reason:
+            return f"would run, as {reason}"
+        return f"would run if {earlier} gives another result"
 
     @contextmanager
     def owning(self, folders: Sequence[Path], sources: Sequence[Path]) -> Iterator[None]:
@@ -84,9 +84,8 @@ class Workflow:
             record.forget()
             shutil.rmtree(job.shards, ignore_errors=True)
             for folder in filter(Path.exists, step.folders):
-                _clear(
-                    folder, self.folder / "replaced" if step.trains and record.finished else None
-                )
+                keeps = step.trains and record.finished
+                _clear(folder, self.folder / "replaced" if keeps else None)
         record.start()
         started = time.monotonic()
         with _logging_to(job.logs / f"{log_name}.log"):

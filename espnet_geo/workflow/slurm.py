@@ -1,6 +1,5 @@
 """Jobs on a Slurm cluster, through submitit."""
 
-import hashlib
 import logging
 import os
 import re
@@ -15,6 +14,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from espnet_geo.errors import InputError, reason_in
+from espnet_geo.files import short_digest
 
 MOST_REQUEUES = 50
 USUAL_CORES = 4
@@ -43,7 +43,7 @@ class _Task:
 
 
 def _job_name(exp: Path) -> str:
-    return f"geo-{exp.name}-{hashlib.sha256(os.fsencode(exp)).hexdigest()[:8]}"
+    return f"geo-{exp.name}-{short_digest(str(exp), 8)}"
 
 
 def _queued(exp: Path) -> list[str] | None:

@@ -6,7 +6,7 @@ import torch
 from transformers import WhisperForConditionalGeneration, WhisperProcessor
 
 import espnet_geo
-from espnet_geo.audio.reading import open_audio, read_stretch
+from espnet_geo.audio.reading import read_stretch, seekable
 from espnet_geo.backbones.loading import load_backbone
 from espnet_geo.bundle import Bundle
 from espnet_geo.decoding.recognizer import Recognizer
@@ -37,7 +37,7 @@ def generate(folder, wave, **options):
 def test_greedy_output_is_that_of_transformers(whisper_tiny, language):
     waves = []
     for clip in sorted(shared("fillets-nl").rglob("*.ogg"))[::500]:
-        with open_audio(clip) as sound:
+        with seekable(clip) as sound:
             waves.append(read_stretch(sound, 16000))
     ours = espnet_geo.load("openai/whisper-tiny", language=language).transcribe_all(waves, 16000)
     assert [result.text for result in ours] == [

@@ -41,5 +41,5 @@ def test_a_model_refuses_swapped_and_distant_places_but_not_neighbours():
     FLANDERS.check(Place(53.2, 6.6))
     with pytest.raises(InputError, match=r"swap it to `51\.05 3\.72`"):
         FLANDERS.check(Place(3.72, 51.05))
-    with pytest.raises(InputError, match="km from the model's map"):
+    with pytest.raises(InputError, match="km from the model's area"):
         FLANDERS.check(Place(0, 0))

@@ -12,6 +12,7 @@ import pytest
 import torch
 from geopy.distance import great_circle
 
+import espnet_geo
 from espnet_geo.bundle import Bundle
 from espnet_geo.corpus.demo.lexicon import LEXICON
 from espnet_geo.corpus.speech import waveforms
@@ -98,7 +99,7 @@ def test_the_sweep_is_scored_at_the_moved_places_and_an_unreachable_radius_is_to
 
 def test_switching_a_component_off_takes_its_share_out_of_the_gates(finished):
     atlas = Atlas.load(finished / "exp/demo/studies/atlas/atlas.npz")
-    without = without_component(Bundle.load(finished / "exp/demo/model"), atlas, 1)
+    without = without_component(lambda: espnet_geo.load(finished / "exp/demo/model"), atlas, 1)
     gates = torch.cat(without.gates([Place(*pair) for pair in atlas.places.tolist()]), dim=1)
     expected = np.maximum(0, atlas.gates - np.outer(atlas.weights[:, 1], atlas.components[1]))
     np.testing.assert_allclose(gates, expected, atol=1e-5)

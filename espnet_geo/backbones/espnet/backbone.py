@@ -26,17 +26,8 @@ from espnet_geo.backbones.base import (
     Vocabulary,
     padded,
 )
+from espnet_geo.backbones.espnet import files
 from espnet_geo.backbones.espnet.fast_layers import with_fast_layers
-from espnet_geo.backbones.espnet.files import (
-    CONFIG,
-    SAFE_WEIGHTS,
-    SAVED_FILES,
-    WEIGHTS,
-    espnet_files,
-    find_config,
-    read_config,
-    side_files,
-)
 from espnet_geo.backbones.espnet.tokens import EspnetTokens
 from espnet_geo.corpus.speech import FEATURES_PER_SECOND
 from espnet_geo.errors import InputError, first_line
@@ -87,7 +78,7 @@ def cached(decoder: Any, memories: Sequence[Tensor], lengths: Tensor) -> CachedD
 
 class EspnetBackbone(Backbone):
     title = "ESPnet's Conformer, E-Branchformer and Transformer"
-    saved_files = SAVED_FILES
+    saved_files = files.SAVED_FILES
     layer_names = LayerNames(
         # Both passes share the subsampling, and positions are projected once for a whole batch.
         adaptable=r"(subtitle_)?(encoder|decoder)\.(?!embed\.)(?!.*linear_pos$).*",
@@ -114,28 +105,30 @@ class EspnetBackbone(Backbone):
 
     @classmethod
     def recognises(cls, folder: Path) -> bool:
-        config = find_config(folder)
+        config = files.find_config(folder)
         return bool(config and cls.describes(read_mapping(config)))
 
     @classmethod
     def files(cls, folder: Path) -> list[Path]:
-        config, weights = espnet_files(folder)
-        named = (Path(section[key]) for section, key, _ in side_files(read_config(config)))
+        config, weights = files.espnet_files(folder)
+        settings = files.read_config(config)
+        named = (Path(section[key]) for section, key, _ in files.side_files(settings))
         return [config, weights, *filter(Path.is_file, named)]
 
     @classmethod
     def download_weights(cls, folder: Path, fetch: Fetch) -> None:
-        fetch(["*.pth", f"*{SAFE_WEIGHTS}"])
+        fetch(["*.pth", f"*{files.SAFE_WEIGHTS}"])
 
     @classmethod
     def load(cls, folder: Path, choices: Choices) -> Self:
-        config, weights = espnet_files(folder)
-        return cls(read_config(config), config.parent, choices).with_weights(weights, config)
+        config, weights = files.espnet_files(folder)
+        backbone = cls(files.read_config(config), config.parent, choices)
+        backbone.load_weights(weights, config)
+        return backbone
 
-    def with_weights(self, weights: Path, config: Path) -> Self:
+    def load_weights(self, weights: Path, config: Path) -> None:
         self.config["init"] = None
         load_strictly(self.model, read_weights(weights)[0], weights, config)
-        return self
 
     def __init__(
         self,
@@ -188,13 +181,13 @@ class EspnetBackbone(Backbone):
         Stock ESPnet reads paths from the current folder, so it needs `portable=False`.
         """
         config = copy.deepcopy(self.config)
-        for section, key, name in side_files(config):
+        for section, key, name in files.side_files(config):
             if Path(section[key]).is_file():
                 copy_file(Path(section[key]), folder / name)
             else:
                 self._write_statistics(folder / name)
             section[key] = name if portable else str(folder.absolute() / name)
-        write_text(folder / CONFIG, yaml.safe_dump(config, allow_unicode=True))
+        write_text(folder / files.CONFIG, yaml.safe_dump(config, allow_unicode=True))
 
     def _write_statistics(self, path: Path) -> None:
         mean, spread = (self.model.normalize.get_buffer(n).cpu().numpy() for n in ("mean", "std"))
@@ -203,7 +196,7 @@ class EspnetBackbone(Backbone):
 
     def save(self, folder: Path, state: State | None = None, portable: bool = False) -> None:
         self.save_config(folder, portable)
-        weights = folder / (SAFE_WEIGHTS if portable else WEIGHTS)
+        weights = folder / (files.SAFE_WEIGHTS if portable else files.WEIGHTS)
         write_weights(weights, state or self.model.state_dict())
 
     def _features(self, speech: Tensor) -> Tensor | None:

@@ -1,9 +1,11 @@
 """The paper's backbone: a Conformer, a subtitle encoder on top of it, and two decoders."""
 
+import copy
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import torch
 from espnet2.legacy.nets.pytorch_backend.transformer.add_sos_eos import add_sos_eos
 from espnet2.legacy.nets.pytorch_backend.transformer.embedding import PositionalEncoding
 from espnet2.legacy.nets.pytorch_backend.transformer.label_smoothing_loss import LabelSmoothingLoss
@@ -12,7 +14,6 @@ from torch import Tensor, nn
 
 from espnet_geo.backbones.base import Choices, Loss, Vocabulary
 from espnet_geo.backbones.espnet.backbone import EspnetBackbone, cached
-from espnet_geo.backbones.espnet.dual_decoder import add_second_attention, decode_all
 from espnet_geo.backbones.espnet.fast_layers import with_fast_layers
 from espnet_geo.backbones.espnet.tokens import EspnetTokens
 from espnet_geo.errors import InputError
@@ -85,7 +86,7 @@ def _build_model(config: Mapping[str, Any]) -> Any:
         own.pop("return_hidden", None)
         setattr(model, name, CLASSES["decoder"]["transformer"](size, width, **own))
         if is_dual:
-            add_second_attention(getattr(model, name))
+            _add_second_attention(getattr(model, name))
     model.ctc = build_ctc(verbatim, width, config["ctc_conf"])
     if settings.get("subtitle_ctc_weight"):
         model.subtitle_ctc = build_ctc(subtitles, width, config["subtitle_ctc_conf"])
@@ -186,3 +187,30 @@ class CascadedBackbone(EspnetBackbone):
             loss = (1 - weight) * loss + weight * ctc
         result: Loss = force_gatherable((loss, {"loss": loss.detach()}, len(text)), loss.device)
         return result
+
+
+def _add_second_attention(decoder: Any) -> None:
+    """Turn a stock decoder into a dual one. `norm3` then precedes `multi_attn`."""
+    for layer in decoder.decoders:
+        layer.multi_attn, layer.norm4 = copy.deepcopy(layer.src_attn), copy.deepcopy(layer.norm3)
+        for part in layer.multi_attn.modules():
+            if isinstance(part, nn.Linear):
+                part.reset_parameters()
+
+
+def decode_all(decoder: Any, tokens: Tensor, memories: Sequence[Tensor], lengths: Tensor) -> Tensor:
+    """The logits after each of (utterances, steps) tokens, over one memory or two."""
+    steps, frames = (torch.arange(x.size(1), device=x.device) for x in (tokens, memories[0]))
+    earlier, unpadded = (steps <= steps[:, None])[None], (frames < lengths[:, None])[:, None]
+    x = decoder.embed(tokens)
+    for layer in decoder.decoders:
+        normed = layer.norm1(x)
+        x = x + layer.dropout(layer.self_attn(normed, normed, normed, earlier))
+        x = x + layer.dropout(layer.src_attn(layer.norm2(x), memories[0], memories[0], unpadded))
+        if len(memories) == 2:
+            attended = layer.multi_attn(layer.norm3(x), memories[1], memories[1], unpadded)
+            x = x + layer.dropout(attended)
+        last_norm = layer.norm4 if len(memories) == 2 else layer.norm3
+        x = x + layer.dropout(layer.feed_forward(last_norm(x)))
+    logits: Tensor = decoder.output_layer(decoder.after_norm(x))
+    return logits

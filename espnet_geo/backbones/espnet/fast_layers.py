@@ -78,9 +78,8 @@ class _RelativeAttention(attention.RelPositionMultiHeadedAttention):  # type: ig
         # (heads, utterances * frames, 2 * frames - 1); query i sees key j at frames - 1 - i + j.
         scores = scaled.transpose(0, 1).flatten(1, 2) @ positions
         head, row, _ = scores.stride()
-        bias = scores.as_strided(
-            (count, self.h, frames, frames), (frames * row, head, row - 1, 1), frames - 1
-        )
+        shape, strides = (count, self.h, frames, frames), (frames * row, head, row - 1, 1)
+        bias = scores.as_strided(shape, strides, frames - 1)
         bias = torch.where(mask[:, None], bias, -torch.inf)
         mixed = functional.scaled_dot_product_attention(q + self.pos_bias_u[:, None], k, v, bias)
         output: Tensor = self.linear_out(mixed.transpose(1, 2).flatten(2))

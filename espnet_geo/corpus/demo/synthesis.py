@@ -53,10 +53,8 @@ class SyntheticSpeaker:
 
 def plan_standard(count: int, seed: int, prefix: str = "std") -> list[SyntheticSpeaker]:
     rng = np.random.default_rng([seed, 0 if prefix == "std" else 2])
-    return [
-        SyntheticSpeaker(f"{prefix}{number:04d}", int(rng.integers(2**63)), STANDARD_SECONDS)
-        for number in range(count)
-    ]
+    names = (f"{prefix}{number:04d}" for number in range(count))
+    return [SyntheticSpeaker(name, int(rng.integers(2**63)), STANDARD_SECONDS) for name in names]
 
 
 def plan_dialects(size: DemoSize, seed: int) -> Iterator[SyntheticSpeaker]:
@@ -76,9 +74,8 @@ def plan_switching(size: DemoSize, count: int, seed: int) -> Iterator[SyntheticS
     seconds = (size.segment_seconds,) * size.segments_per_recording
     for number, towns in zip(range(count), cycle(TRAINED_REGIONS.values())):
         _, place = draw_place(towns, rng)
-        yield SyntheticSpeaker(
-            f"mix{number:04d}", int(rng.integers(2**63)), seconds, place, switches=True
-        )
+        name, seed = f"mix{number:04d}", int(rng.integers(2**63))
+        yield SyntheticSpeaker(name, seed, seconds, place, switches=True)
 
 
 def require_espeak() -> None:
@@ -95,20 +92,11 @@ def speak(recording: SyntheticSpeaker, folder: Path) -> list[Utterance]:
     for number, seconds in enumerate(recording.segment_seconds):
         text, samples = _fill_segment(seconds, voice, recording, rng)
         pieces.append(samples)
-        utterances.append(
-            Utterance(
-                id=f"{recording.id}-{number:03d}",
-                recording=recording.id,
-                audio=path,
-                start=start,
-                end=start + seconds,
-                text=text,
-                speaker=recording.id,
-                place=recording.place,
-                region=recording.region,
-                place_name=recording.place_name,
-            )
-        )
+        key, end = f"{recording.id}-{number:03d}", start + seconds
+        utterance = Utterance(key, recording.id, path, start, end, text, speaker=recording.id)
+        utterance.place, utterance.place_name = recording.place, recording.place_name
+        utterance.region = recording.region
+        utterances.append(utterance)
         start += seconds
     samples = np.concatenate(pieces)
     noise = NOISE_LEVEL * rng.standard_normal(len(samples), dtype=np.float32)

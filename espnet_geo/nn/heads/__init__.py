@@ -36,13 +36,9 @@ def _distribution(width: int, settings: HeadSettings) -> "Head":
     return DistributionHead(width, settings)
 
 
+_WIDE = HeadSettings(pooling_heads=8, scorer_hidden=128, hidden=128)
 HEADS = {
     "crh": HeadKind("CRH", "head", _crh),
     "early": HeadKind("Early CRH", "early_head", _crh, is_early=True),
-    "distribution": HeadKind(
-        "Distribution head",
-        "distribution_head",
-        _distribution,
-        HeadSettings(pooling_heads=8, scorer_hidden=128, hidden=128),
-    ),
+    "distribution": HeadKind("Distribution head", "distribution_head", _distribution, _WIDE),
 }

@@ -26,9 +26,8 @@ def merge(parts: Sequence[PooledStats]) -> PooledStats:
     """Exactly the statistics of all these stretches' frames in a row."""
     means, log_weights, frames = map(torch.cat, zip(*parts, strict=True))
     mean = (log_weights.softmax(dim=0)[..., None] * means).sum(dim=0, keepdim=True)
-    return PooledStats(
-        mean, log_weights.logsumexp(dim=0, keepdim=True), frames.sum(0, keepdim=True)
-    )
+    log_weight = log_weights.logsumexp(dim=0, keepdim=True)
+    return PooledStats(mean, log_weight, frames.sum(dim=0, keepdim=True))
 
 
 def attend(values: Tensor, scores: Tensor, lengths: Tensor) -> PooledStats:

@@ -10,8 +10,7 @@ from espnet_geo.recipe.config import Section
 from espnet_geo.recipe.experiment import NOTE, STANDARD_SETS, Experiment, Pretrained
 from espnet_geo.recipe.planning import training_step
 from espnet_geo.recipe.stages.features import first_backbone, fitted_choices, untrained_config
-from espnet_geo.workflow.job import Job
-from espnet_geo.workflow.records import Step
+from espnet_geo.workflow import Job, Step
 
 
 def plan(run: Experiment) -> Iterator[Step]:

@@ -12,20 +12,11 @@ from espnet_geo.files import read_json
 from espnet_geo.formats import kaldi
 from espnet_geo.formats.utterance import Utterance
 from espnet_geo.nn.heads import HEADS
+from espnet_geo.recipe import systems
 from espnet_geo.recipe.experiment import Experiment
 from espnet_geo.recipe.planning import tables_in
-from espnet_geo.recipe.systems import (
-    SYSTEMS,
-    choice_file,
-    choice_text,
-    files_of,
-    parts_of,
-    search_of,
-    shippable,
-)
 from espnet_geo.reports.maps import landmarks
-from espnet_geo.workflow.job import Job
-from espnet_geo.workflow.records import Step
+from espnet_geo.workflow import Job, Step
 
 if TYPE_CHECKING:
     from espnet_geo.bundle import Bundle
@@ -34,21 +25,25 @@ MOST_LANDMARKS = 60
 
 
 def plan(run: Experiment) -> Iterator[Step]:
-    inputs = [*run.note_files, choice_file(run), *files_of(run, *shippable(run).values())]
+    inputs = [
+        *run.note_files,
+        systems.choice_file(run),
+        *systems.files_of(run, *systems.shippable(run).values()),
+    ]
     if run.has_places:
         inputs += map(run.part, HEADS)
     inputs += [*run.start_files, *tables_in(run.data / "train", run.data / "dev")]
     work, folder = partial(_write, run), run.exp / "model"
-    yield Step("bundle", work, search_of(run), inputs, [folder], trains=True)
+    yield Step("bundle", work, systems.search_of(run), inputs, [folder], trains=True)
 
 
 def _write(run: Experiment, _: Job) -> None:
     """It gets the heads that fit its encoder."""
     from espnet_geo.recipe.decoding import assemble
 
-    name = read_json(choice_file(run))["chosen"]["system"]
-    system, is_tuned = SYSTEMS[name], run.config.finetunes
-    bundle = assemble(run, parts_of(run, system), system.backbone)
+    name = read_json(systems.choice_file(run))["chosen"]["system"]
+    system, is_tuned = systems.SYSTEMS[name], run.config.finetunes
+    bundle = assemble(run, systems.parts_of(run, system), system.backbone)
     heads: Iterable[Path] = ()
     if run.has_places and not (name == "pretrained" and (is_tuned or bundle.bounds)):
         heads = map(run.part, HEADS)
@@ -58,18 +53,15 @@ def _write(run: Experiment, _: Job) -> None:
         bundle.add(path)
     if run.config.fit_to_corpus:  # the demo and the paper keep each command's usual head
         bundle.default_head = system.head or bundle.default_head
-    save_bundle(run, replace(bundle, choice=choice_text(run)), run.exp / "model")
+    save_bundle(run, replace(bundle, choice=systems.choice_text(run)), run.exp / "model")
 
 
 def save_bundle(run: Experiment, bundle: "Bundle", folder: Path) -> None:
     train = kaldi.read_directory(run.data / "train")
     turns, names = _training_turns(run, train), landmarks(train)
-    replace(
-        bundle,
-        note=run.note(),
-        landmarks=bundle.landmarks or dict(islice(names.items(), MOST_LANDMARKS)),
-        trained_speech=TrainedSpeech.read(run.exp / "backbone").adding(turns),
-    ).save(folder)
+    names = bundle.landmarks or dict(islice(names.items(), MOST_LANDMARKS))
+    trained = TrainedSpeech.read(run.exp / "backbone").adding(turns)
+    replace(bundle, note=run.note(), landmarks=names, trained_speech=trained).save(folder)
 
 
 def _training_turns(run: Experiment, train: Sequence[Utterance]) -> list[Utterance]:

@@ -21,9 +21,7 @@ from espnet_geo.formats.utterance import Utterance
 from espnet_geo.recipe.config import Section
 from espnet_geo.recipe.experiment import NOTE, Experiment
 from espnet_geo.text import DEFAULT_NORMALISER
-from espnet_geo.workflow.job import Job
-from espnet_geo.workflow.records import Step, Where
-from espnet_geo.workflow.shards import map_shards
+from espnet_geo.workflow import Job, Step, Where, map_shards
 
 SYNTHETIC = "synthetic speech from espeak-ng, which says nothing about GCND or real dialects"
 FILES_READ = "files_read.json"

@@ -19,9 +19,7 @@ from espnet_geo.formats.utterance import Utterance
 from espnet_geo.geo.bounds import Bounds
 from espnet_geo.recipe.experiment import STANDARD_SETS, Experiment
 from espnet_geo.recipe.planning import speech_files, tables_in
-from espnet_geo.workflow.job import Job
-from espnet_geo.workflow.records import Step, Where
-from espnet_geo.workflow.shards import Once, map_shards
+from espnet_geo.workflow import Job, Once, Step, Where, map_shards
 
 if TYPE_CHECKING:
     from espnet_geo.backbones.base import Backbone, Tokens

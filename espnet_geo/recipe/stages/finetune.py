@@ -9,8 +9,7 @@ from espnet_geo.recipe.config import Section
 from espnet_geo.recipe.experiment import Experiment
 from espnet_geo.recipe.planning import training_step
 from espnet_geo.recipe.stages.features import tokens_in
-from espnet_geo.workflow.job import Job
-from espnet_geo.workflow.records import Step
+from espnet_geo.workflow import Job, Step
 
 log = logging.getLogger(__name__)
 

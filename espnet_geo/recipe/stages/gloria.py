@@ -8,8 +8,7 @@ from espnet_geo.recipe.config import Candidate
 from espnet_geo.recipe.experiment import Experiment
 from espnet_geo.recipe.planning import study_file
 from espnet_geo.recipe.stages.lora import adapter_step
-from espnet_geo.workflow.job import Job
-from espnet_geo.workflow.records import Step
+from espnet_geo.workflow import Job, Step
 
 
 def plan(run: Experiment) -> Iterator[Step]:

@@ -17,11 +17,9 @@ from espnet_geo.geo.bounds import Bounds
 from espnet_geo.nn.heads import HEADS
 from espnet_geo.recipe.config import Config
 from espnet_geo.recipe.experiment import Experiment
-from espnet_geo.recipe.planning import archives_in
+from espnet_geo.recipe.planning import archives_in, model_with
 from espnet_geo.recipe.stages.features import bounds_file
-from espnet_geo.workflow.job import Job
-from espnet_geo.workflow.records import Step, Where
-from espnet_geo.workflow.shards import Once, map_shards
+from espnet_geo.workflow import Job, Once, Step, Where, map_shards
 
 if TYPE_CHECKING:
     from espnet_geo.backbones.base import Backbone
@@ -38,11 +36,8 @@ def cache_folder(run: Experiment, is_early: bool) -> Path:
 
 def plan(run: Experiment) -> Iterator[Step]:
     labels = [run.data / name / table for name in _SETS for table in ("utt2spk", "utt2coords")]
-    features, model, cached = (
-        [run.features / name for name in _SETS],
-        run.model_files("finetuned"),
-        set(),
-    )
+    features = [run.features / name for name in _SETS]
+    model, cached = model_with(run), set()
     for head, kind in HEADS.items():
         cache = cache_folder(run, kind.is_early)
         block = {"block": run.config.early_block} if kind.is_early else {}
@@ -99,16 +94,14 @@ def _train(run: Experiment, name: str, job: Job) -> None:
 
     from espnet_geo.backbones.loading import load_backbone
     from espnet_geo.bundle import save_part
-    from espnet_geo.recipe.training import count_trainable
+    from espnet_geo.recipe.training import count_trainable, distributed_options
     from espnet_geo.training.encoder_cache import EncoderCache
     from espnet_geo.training.heads import CropSampler, train_head
-    from espnet_geo.training.task import distributed_options
 
     backbone, bounds = load_backbone(run.exp / "finetuned"), Bounds(**read_json(bounds_file(run)))
     kind, schedule, seed = HEADS[name], run.config.schedule_of(name), run.config.seed
     if job.group.size > 1:
-        options = distributed_options(job.group, bool(job.ngpu))
-        DistributedOption(True, **options).init_torch_distributed()
+        DistributedOption(True, **distributed_options(job)).init_torch_distributed()
     torch.manual_seed(seed)
     block = early_block(run.config, backbone) if kind.is_early else None
     head = kind.build(backbone.width, replace(kind.settings, block=block))

@@ -11,8 +11,7 @@ from espnet_geo.recipe.config import Candidate, Section
 from espnet_geo.recipe.experiment import Experiment
 from espnet_geo.recipe.planning import training_step
 from espnet_geo.recipe.stages.features import bounds_file
-from espnet_geo.workflow.job import Job
-from espnet_geo.workflow.records import Step
+from espnet_geo.workflow import Job, Step
 
 
 def plan(run: Experiment) -> Iterator[Step]:

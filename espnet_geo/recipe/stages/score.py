@@ -28,8 +28,7 @@ from espnet_geo.scoring.compare import Scores
 from espnet_geo.scoring.evaluation import EvaluationSet
 from espnet_geo.scoring.tables import Entries, Entry
 from espnet_geo.scoring.word_errors import References
-from espnet_geo.workflow.job import Job
-from espnet_geo.workflow.records import Step
+from espnet_geo.workflow import Job, Step
 
 # In the order of the page, with their stages.
 _STUDIES = {
@@ -92,14 +91,8 @@ def _page_step(run: Experiment) -> Step:
         else:
             absent.append(f"{name} (stage {stage})")
     work, page = partial(_write_page, run, sections, absent), run.exp / "RESULTS.md"
-    return Step(
-        "results",
-        work,
-        {"absent": absent},
-        [*(s / SECTION for s in sections), *files_in(*sections)],
-        [run.exp / "results"],
-        reused=page,
-    )
+    inputs = [*(section / SECTION for section in sections), *files_in(*sections)]
+    return Step("results", work, {"absent": absent}, inputs, [run.exp / "results"], reused=page)
 
 
 def _write_page(run: Experiment, sections: Sequence[Path], absent: Sequence[str], _: Job) -> None:
@@ -108,9 +101,8 @@ def _write_page(run: Experiment, sections: Sequence[Path], absent: Sequence[str]
         shutil.copytree(section / "results", page.folder, dirs_exist_ok=True)
         page.say(read_text(section / SECTION).rstrip("\n"))
     if absent:
-        page.say(
-            "## Not run", f"These studies have not been run on this model: {', '.join(absent)}."
-        )
+        listed = ", ".join(absent)
+        page.say("## Not run", f"These studies have not been run on this model: {listed}.")
     write_provenance(run, page.folder)
     page.write()
 
@@ -139,9 +131,7 @@ def _write_section(page: Document, run: Experiment, test: EvaluationSet) -> None
     _write_parameters(page, run)
     if run.has_places:
         _write_gate_spread(page, run)
-    errors = {
-        entry.title: test.by_speaker(entry.scored.errors).tolist() for entry in entries.values()
-    }
+    errors = {e.title: test.by_speaker(e.scored.errors).tolist() for e in entries.values()}
     settings = {name: read_json(path)["settings"] for name, path in _compared_records(run).items()}
     lengths = test.by_speaker(test.words).tolist()
     Scores(test.fingerprint, run.note(), settings, lengths, errors).write(page.folder)

@@ -21,8 +21,7 @@ from espnet_geo.recipe.config import Section
 from espnet_geo.recipe.experiment import STANDARD_SETS, Experiment
 from espnet_geo.recipe.planning import speech_files, tables_in
 from espnet_geo.recipe.stages.data import audio_folder, remove_unused, write_set
-from espnet_geo.workflow.job import Job
-from espnet_geo.workflow.records import Step, Where
+from espnet_geo.workflow import Job, Step, Where
 
 # Under this share for training, a run that is after a good model leaves the paper's split.
 LEAST_TRAIN_SHARE = 0.5
@@ -67,9 +66,8 @@ def _split(run: Experiment, join_seconds: float, job: Job) -> None:
     records = (TrainedSpeech.read(model.folder) for model in run.models)
     trained = {key for record in records for key in record.among(turns)}
     share = LEAST_TRAIN_SHARE if fitted else 0.0
-    sets, units, rule = choose_split(
-        turns, run.config.min_recordings, run.config.data_seed, trained, share
-    )
+    least, seed = run.config.min_recordings, run.config.data_seed
+    sets, units, rule = choose_split(turns, least, seed, trained, share)
     log.info(f"  {rule}")
     outline = read_boundary(run.boundary) if run.boundary else None
     if places := list({turn.place for turn in turns if turn.place}):
@@ -102,9 +100,8 @@ def _split(run: Experiment, join_seconds: float, job: Job) -> None:
     remove_unused(audio, [u for members in sets.values() for u in members])
     rule += f" About the test set: {CLAIMS[units['test']]}"
     report = run.data / "report"
-    write_corpus_report(
-        report, sets | {"unused": unused}, provenance, f"../all/{DROPPED}", rule, outline
-    )
+    sets["unused"] = unused
+    write_corpus_report(report, sets, provenance, f"../all/{DROPPED}", rule, outline)
     log.info(f"  the corpus report is {report / REPORT}")
 
 

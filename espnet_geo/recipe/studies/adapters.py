@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from espnet_geo.files import files_in, read_json, write_json
 from espnet_geo.formats import kaldi
 from espnet_geo.formats.utterance import Utterance
-from espnet_geo.geo.places import centre
+from espnet_geo.geo.places import Place, centre
 from espnet_geo.grouping import group_by
 from espnet_geo.nn.heads import HEADS
 from espnet_geo.recipe.config import Candidate
@@ -24,13 +24,10 @@ from espnet_geo.reports.table import Cell, ResultTable, interval_text, markdown_
 from espnet_geo.scoring.evaluation import rate
 from espnet_geo.scoring.significance import bootstrap_interval
 from espnet_geo.scoring.tables import DIFFERENCE, difference
-from espnet_geo.workflow.job import Job
-from espnet_geo.workflow.records import Step, Where
-from espnet_geo.workflow.shards import Once
+from espnet_geo.workflow import Job, Step, Where
 
 if TYPE_CHECKING:
     from espnet_geo.bundle import Bundle
-    from espnet_geo.decoding.locator import Location
 
 _MODES = {"none": None, "true": "true", "label": "region's label", "predicted": "predicted"}
 
@@ -42,9 +39,8 @@ def _training_of(run: Experiment, candidate: Candidate) -> Step:
         if options == run.config.adapter_options(Candidate(rule)):
             return adapter_step(run, rule, options)
     step = adapter_step(run, f"adapter_{candidate.label}", options)
-    return replace(
-        step, inputs=[*step.inputs, *tables_in(run.data / "train", names=["utt2region"])]
-    )
+    regions = tables_in(run.data / "train", names=["utt2region"])
+    return replace(step, inputs=[*step.inputs, *regions])
 
 
 def plan(run: Experiment) -> Iterator[Step]:
@@ -78,9 +74,8 @@ def plan(run: Experiment) -> Iterator[Step]:
 
 def _modes(
     run: Experiment, bundle: "Bundle", utterances: Sequence[Utterance]
-) -> "dict[str, dict[str, Location] | None]":
+) -> dict[str, dict[str, Place] | None]:
     """Each way in which the adapter can learn the place, with the places that it is then given."""
-    from espnet_geo.decoding.locator import Location
     from espnet_geo.recipe.training import training_regions
 
     assert bundle.adapters
@@ -93,25 +88,24 @@ def _modes(
         for region, members in group_by(utterances, lambda u: u.region).items():
             place = trained.get(region) or centre({u.known_place for u in members})
             places |= {utterance.id: place for utterance in members}
-    given = {key: Location(place) for key, place in places.items()}
-    return {mode: given, "predicted": None} if bundle.heads else {mode: given}
+    return {mode: places, "predicted": None} if bundle.heads else {mode: places}
 
 
 def _evaluate(run: Experiment, part: Path, heads: list[Path], folder: Path, job: Job) -> None:
     """Write the adapter's bundle, and decode with that."""
     from espnet_geo.bundle import Bundle
-    from espnet_geo.decoding.directory import write_results
     from espnet_geo.nn.weights import count_parameters
-    from espnet_geo.recipe.decoding import assemble, decode_in_shards, lazy_recognizer
+    from espnet_geo.recipe.decoding import Decoder, assemble
 
     bundle, utterances = assemble(run, [part]), kaldi.read_directory(run.evaluated)
-    for path in heads if bundle.needs_place else ():
-        bundle.add(path)
+    if bundle.needs_place:
+        for path in heads:
+            bundle.add(path)
     save_bundle(run, bundle, folder / "model")
-    recognizer = lazy_recognizer(job, Once(partial(Bundle.load, folder / "model")))
-    for mode, locations in _modes(run, bundle, utterances).items():
-        decoded = decode_in_shards(job, f"{job.step}_{mode}", recognizer, utterances, locations)
-        write_results(folder / "decode" / mode, decoded, bundle, mode == "predicted")
+    decoder = Decoder(job, partial(Bundle.load, folder / "model"))
+    for mode, places in _modes(run, bundle, utterances).items():
+        decoded = decoder.decode(f"{job.step}_{mode}", utterances, places)
+        decoder.write(folder / "decode" / mode, decoded, two_pass=mode == "predicted")
     adapters = bundle.adapters
     assert adapters
     sizes = {"rank": adapters.settings.rank, "layers": len(adapters.layers)}
@@ -121,6 +115,7 @@ def _evaluate(run: Experiment, part: Path, heads: list[Path], folder: Path, job:
 def _time(run: Experiment, labels: list[str], job: Job) -> None:
     from espnet_geo.backbones.loading import load_backbone
     from espnet_geo.bundle import Bundle
+    from espnet_geo.decoding.locator import Location
     from espnet_geo.decoding.recognizer import Recognizer
 
     backbone = load_backbone(run.exp / "finetuned")
@@ -129,9 +124,8 @@ def _time(run: Experiment, labels: list[str], job: Job) -> None:
     for label in labels:
         bundle = Bundle.load(run.exp / "adapters" / label / "model", backbone).to(job.device)
         for mode, at in _modes(run, bundle, utterances).items():
-            locations = [at[u.id] for u in timed] if at else None
-            decode = partial(Recognizer(bundle).decode, speech, locations)
-            modes[f"{label} {mode}"] = partial(lambda decode: list(decode()), decode)
+            locations = [Location(at[u.id]) for u in timed] if at else None
+            modes[f"{label} {mode}"] = partial(Recognizer(bundle).decode, speech, locations)
     write_json(study_file(run, "adapters"), time_modes(job, timed, modes))
 
 
@@ -167,8 +161,7 @@ def _write_page(run: Experiment, _: Job) -> None:
     header = ["Adapter", "Place", "Rank", "Layers", "Parameters", "WER", "95% interval", "Seconds"]
     page.table("adapters", ResultTable(header, rows))
     page.say("In WER points, with speakers resampled in pairs, and NIST's matched-pair test:")
-    page.table(
-        "differences", ResultTable(["Adapter", "Place", "Against", *DIFFERENCE], differences)
-    )
+    header = ["Adapter", "Place", "Against", *DIFFERENCE]
+    page.table("differences", ResultTable(header, differences))
     write_provenance(run, page.folder)
     page.write()

@@ -19,8 +19,7 @@ from espnet_geo.reports.document import Document
 from espnet_geo.reports.maps import Map
 from espnet_geo.reports.table import Cell, ResultTable
 from espnet_geo.scoring.evaluation import EvaluationSet
-from espnet_geo.workflow.job import Job
-from espnet_geo.workflow.records import Step
+from espnet_geo.workflow import Job, Step
 
 GATES_SHOWN = 6
 PALETTE = "cividis_r"
@@ -128,9 +127,8 @@ def _draw_maps(
         drawn.suptitle(caption)
         grid = drawn.subplots(rows, columns, squeeze=False)
         for axes, (title, values) in zip(grid.flat, panels.items(), strict=False):
-            dots = axes.scatter(
-                *area.xy(atlas.places), 22, values, cmap=PALETTE, vmin=0, vmax=1, lw=0
-            )
+            x, y = area.xy(atlas.places)
+            dots = axes.scatter(x, y, 22, values, cmap=PALETTE, vmin=0, vmax=1, lw=0)
             axes.set_title(title, fontsize=9)
             area.draw(axes, most_names=8)
             axes.label_outer()
@@ -143,9 +141,8 @@ def _draw_maps(
 def _write_section(page: Document, run: Experiment, test: EvaluationSet) -> None:
     atlas, area = Atlas.load(atlas_file(run)), map_of(run, test)
     places, channels = atlas.gates.shape
-    explained = (
-        "" if atlas.explained is None else f" They explain {atlas.explained:.1%} of the variance."
-    )
+    share = atlas.explained
+    explained = "" if share is None else f" They explain {share:.1%} of the variance."
     page.say(
         "## Gates and their atlas",
         f"GLoRIA's {channels:,} gates at {places:,} places are factored by NMF into "
@@ -153,18 +150,15 @@ def _write_section(page: Document, run: Experiment, test: EvaluationSet) -> None
     )
     varying = np.argsort(-atlas.gates.std(axis=0))[:GATES_SHOWN]
     peaks = atlas.gates.max(axis=0)
-    gates = {
-        f"{atlas.channels[n]} (peak {peaks[n]:.2g})": atlas.gates[:, n] / peaks[n] for n in varying
-    }
+    titles = {n: f"{atlas.channels[n]} (peak {peaks[n]:.2g})" for n in varying}
+    gates = {title: atlas.gates[:, n] / peaks[n] for n, title in titles.items()}
     _draw_maps(page, "gate_maps", "The gates that vary most with the place", gates, atlas, area)
     weights = {f"Component {n}": column for n, column in enumerate(atlas.weights.T, 1)}
     _draw_maps(page, "atlas", "The weight of each component", weights, atlas, area)
-    by_place: list[list[Cell]] = [
-        [f"{lat}", f"{lon}", region, *shares]
-        for (lat, lon), region, shares in zip(
-            atlas.places.tolist(), atlas.regions.tolist(), atlas.weights.tolist(), strict=True
-        )
-    ]
+    columns = zip(
+        atlas.places.tolist(), atlas.regions.tolist(), atlas.weights.tolist(), strict=True
+    )
+    by_place: list[list[Cell]] = [[*map(str, at), region, *own] for at, region, own in columns]
     page.csv("atlas", ResultTable(["Latitude", "Longitude", "Region", *weights], by_place))
 
     regions, means = by_region(atlas)
@@ -174,8 +168,7 @@ def _write_section(page: Document, run: Experiment, test: EvaluationSet) -> None
     with page.figure("atlas_by_region", caption, min(20, 3 + 0.5 * len(regions)), 6.5) as drawn:
         axes = drawn.add_subplot(title=caption, ylabel="Component")
         image = axes.imshow(means, cmap=PALETTE, vmin=0, aspect="auto")
-        axes.set_xticks(
-            range(len(regions)), regions, rotation=40, ha="right", rotation_mode="anchor"
-        )
+        ticks = range(len(regions))
+        axes.set_xticks(ticks, regions, rotation=40, ha="right", rotation_mode="anchor")
         axes.set_yticks(range(len(means)), map(str, range(1, len(means) + 1)))
         drawn.colorbar(image, label="Mean weight, as a share of the component's peak")

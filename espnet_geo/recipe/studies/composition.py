@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from espnet_geo.corpus.split import split_speakers
 from espnet_geo.errors import InputError
 from espnet_geo.files import files_in
 from espnet_geo.formats import kaldi
-from espnet_geo.formats.utterance import SETS, Utterance
+from espnet_geo.formats.utterance import SETS
 from espnet_geo.recipe.experiment import Experiment
 from espnet_geo.recipe.planning import model_with, speech_files, tables_in
 from espnet_geo.recipe.stages.data import corpus_step, write_set
@@ -26,12 +26,7 @@ from espnet_geo.reports.document import Document
 from espnet_geo.reports.table import Cell, ResultTable, interval_text, markdown_text
 from espnet_geo.scoring.significance import bootstrap_interval
 from espnet_geo.scoring.word_errors import UNITS, References, WordErrors
-from espnet_geo.workflow.job import Job
-from espnet_geo.workflow.records import Step
-from espnet_geo.workflow.shards import Once, map_shards
-
-if TYPE_CHECKING:
-    from espnet_geo.decoding.recognizer import Recognizer, Transcript
+from espnet_geo.workflow import Job, Once, Step, map_shards
 
 _SETS = {"mixed": "Mixed", "dialect": "Dialect", "second": "Second variety"}
 _ALONE = {"dialect": "Dialect's own", "second": "Second variety's own"}
@@ -112,9 +107,9 @@ def plan(run: Experiment) -> Iterator[Step]:
 
 
 def _split(run: Experiment, name: str, _: Job) -> None:
-    said = kaldi.read_directory(run.data / name, with_places=False)
-    fitting = [utterance for utterance in said if utterance.seconds <= run.config.max_seconds]
-    if long := len(said) - len(fitting):
+    utterances = kaldi.read_directory(run.data / name, with_places=False)
+    fitting = [utterance for utterance in utterances if utterance.seconds <= run.config.max_seconds]
+    if long := len(utterances) - len(fitting):
         log.warning(f"  {long} turns are longer than max_seconds, and are left out")
     sets = split_speakers(fitting, run.config.data_seed)
     if not all(sets.values()):
@@ -131,24 +126,11 @@ def _extract(run: Experiment, features: Sequence[Path], job: Job) -> None:
         write_features(job, folder, model, utterances)
 
 
-def _decode_composed(
-    job: Job, recognizer: "Once[Recognizer]", pairs: Mapping[str, list[Utterance]]
-) -> "dict[str, Transcript]":
-    from espnet_geo.decoding.directory import decode_speech
-
-    def work(_: int, keys: Sequence[str]) -> "Iterable[tuple[str, Transcript]]":
-        read = recognizer().bundle.backbone.inputs
-        speech = ((k, np.concatenate([x for u in pairs[k] for _, x in read([u])])) for k in keys)
-        return decode_speech(recognizer(), speech, None)
-
-    return dict(map_shards(job, f"{job.step}_mixed", work, list(pairs)))
-
-
 def _decode(run: Experiment, parts: list[Path], folder: Path, job: Job) -> None:
     """Each set's folder gets its references too."""
     from espnet_geo.bundle import Bundle
-    from espnet_geo.decoding.directory import write_results
-    from espnet_geo.recipe.decoding import assemble, decode_in_shards, lazy_recognizer
+    from espnet_geo.decoding.directory import decode_speech
+    from espnet_geo.recipe.decoding import Decoder, assemble
 
     def load() -> Bundle:
         bundle = assemble(run, parts)
@@ -156,29 +138,30 @@ def _decode(run: Experiment, parts: list[Path], folder: Path, job: Job) -> None:
             bundle.backbone.allow_tokens(tokens_in(_features(run, name, "train")))
         return bundle
 
-    recognizer = lazy_recognizer(job, bundle := Once(load))
-    sets = {"dialect": kaldi.read_directory(run.evaluated)}
+    def decode_pairs(_: int, keys: Sequence[str]) -> Iterable[Any]:
+        read = decoder.bundle().backbone.inputs
+        speech = ((k, np.concatenate([x for u in pairs[k] for _, x in read([u])])) for k in keys)
+        return decode_speech(decoder.recognizer(), speech, None)
+
+    decoder, sets = Decoder(job, load), {"dialect": kaldi.read_directory(run.evaluated)}
     for name in _varieties(run):
         sets[name] = kaldi.read_directory(run.data / f"{name}_{run.config.evaluate_on}", False)
-    decoded = {
-        name: decode_in_shards(job, f"{job.step}_{name}", recognizer, own)
-        for name, own in sets.items()
-    }
+    decoded = {name: decoder.decode(f"{job.step}_{name}", own) for name, own in sets.items()}
     if "mixed" not in sets:  # a fixed composed set then stands in
         both, count = sets["dialect"] + sets["second"], len(sets["dialect"])
         seconds = np.array([utterance.seconds for utterance in both])
         rng = np.random.default_rng(run.config.data_seed)
-        drawn = draw_pairs(seconds, count, count, bundle().backbone.max_seconds, rng)
+        drawn = draw_pairs(seconds, count, count, decoder.bundle().backbone.max_seconds, rng)
         pairs = {f"mixed{n:06d}": [both[index] for index in pair] for n, pair in enumerate(drawn)}
-        decoded["mixed"] = _decode_composed(job, recognizer, pairs)
+        decoded["mixed"] = dict(map_shards(job, f"{job.step}_mixed", decode_pairs, list(pairs)))
         sets["mixed"] = [
             replace(both[pair.min()], id=key, text=" ".join(u.text for u in pairs[key]))
             for key, pair in zip(pairs, drawn, strict=True)
         ]
-    for name, said in sets.items():
-        write_results(folder / name, decoded[name], bundle(), two_pass=False)
-        kaldi.write_table(folder / name / "text", {u.id: u.text for u in said})
-        kaldi.write_table(folder / name / "utt2spk", {u.id: u.speaker for u in said})
+    for name, utterances in sets.items():
+        decoder.write(folder / name, decoded[name])
+        kaldi.write_table(folder / name / "text", {u.id: u.text for u in utterances})
+        kaldi.write_table(folder / name / "utt2spk", {u.id: u.speaker for u in utterances})
 
 
 def _best_scoring(folders: list[Path], references: References) -> dict[str, str]:
@@ -227,9 +210,8 @@ def _write_page(run: Experiment, systems: list[str], _: Job) -> None:
         references = References(folder / "none" / name / "text", normaliser)
         speakers, rows = kaldi.Table(references.path.with_name("utt2spk")), []
         for label, own in choices.items():
-            hyps = _best_scoring(
-                [folder / system / name / "1best_recog" for system in own], references
-            )
+            results = [folder / system / name / "1best_recog" for system in own]
+            hyps = _best_scoring(results, references)
             rows.append([label, *_rates(references, hyps, speakers)])
         words = sum(len(text.split()) for text in references.texts.values())
         page.say(f"{title}: {words:,} words by {len(set(speakers.values()))} speakers.")

@@ -1,8 +1,9 @@
 """Stage 12: what the first pass adds to the time of decoding."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from statistics import median
 from typing import TYPE_CHECKING, Any
 
@@ -20,8 +21,7 @@ from espnet_geo.recipe.systems import search_of
 from espnet_geo.reports.document import Document
 from espnet_geo.reports.table import Cell, ResultTable
 from espnet_geo.scoring.evaluation import EvaluationSet
-from espnet_geo.workflow.job import Job
-from espnet_geo.workflow.records import Step, Where
+from espnet_geo.workflow import Job, Step, Where
 
 if TYPE_CHECKING:
     from espnet_geo.backbones.base import Backbone
@@ -42,7 +42,7 @@ def timed_speech(run: Experiment, backbone: "Backbone") -> tuple[list[Utterance]
 
 
 def time_modes(
-    job: Job, timed: Sequence[Utterance], modes: Mapping[str, Callable[[], object]]
+    job: Job, timed: Sequence[Utterance], modes: Mapping[str, Callable[[], Iterable[object]]]
 ) -> dict[str, Any]:
     """Each mode of decoding in turn, several times, on the same speech from memory."""
     import torch
@@ -50,7 +50,7 @@ def time_modes(
     times: dict[str, list[float]] = {name: [] for name in modes}
     for name in progress("timing", list(modes) * TIMINGS):
         started = time.perf_counter()
-        modes[name]()
+        list(modes[name]())
         times[name].append(time.perf_counter() - started)
     return {
         "speech_seconds": sum(utterance.seconds for utterance in timed),
@@ -67,28 +67,21 @@ def _measure(run: Experiment, job: Job) -> None:
     bundle = assemble(run, map(run.part, ("gloria", *HEADS))).to(job.device)
     timed, speech = timed_speech(run, bundle.backbone)
 
-    def decoding(head: str, told: bool = False) -> Callable[[], object]:
-        # At the predicted places the search is the same, so only the first pass differs.
-        recognizer = Recognizer(bundle, head)
-        found = dict(recognizer.decode(speech)) if told else {}
-        places = [(place := found[n].place) and Location(place) for n in range(len(found))]
-        return lambda: list(recognizer.decode(speech, places or None))
-
-    modes = {"one pass": decoding("crh", told=True)} | {head: decoding(head) for head in HEADS}
+    # At the predicted places the search is the same, so only the first pass differs.
+    found = dict(Recognizer(bundle, "crh").decode(speech))
+    given = [(place := found[n].place) and Location(place) for n in range(len(found))]
+    modes = {"one pass": partial(Recognizer(bundle).decode, speech, given)}
+    modes |= {head: partial(Recognizer(bundle, head).decode, speech) for head in HEADS}
     write_json(study_file(run, "cost"), time_modes(job, timed, modes))
 
 
 def _write_section(page: Document, run: Experiment, _: EvaluationSet) -> None:
     cost = read_json(study_file(run, "cost"))
     single, speech = cost["seconds"]["one pass"], cost["speech_seconds"]
-    rows: list[list[Cell]] = [
-        [
-            f"Two passes, {HEADS[mode].title}" if mode in HEADS else "One pass, place given",
-            f"{seconds:.2f}",
-            f"{seconds / speech:.4f}",
-            100 * (seconds / single - 1) if mode in HEADS else None,
-        ]
-        for mode, seconds in cost["seconds"].items()
-    ]
+    rows: list[list[Cell]] = []
+    for mode, seconds in cost["seconds"].items():
+        title = f"Two passes, {HEADS[mode].title}" if mode in HEADS else "One pass, place given"
+        extra = 100 * (seconds / single - 1) if mode in HEADS else None
+        rows.append([title, f"{seconds:.2f}", f"{seconds / speech:.4f}", extra])
     page.say(f"Decoding {speech:.0f} s of speech on {cost['device']}, as the median of three runs:")
     page.table("cost", ResultTable(["Decoding", "Seconds", "Real-time factor", "Extra %"], rows))

@@ -21,9 +21,7 @@ from espnet_geo.reports.figures import COLOURS, GREY, MARKERS, legend_keys
 from espnet_geo.reports.maps import Map
 from espnet_geo.reports.table import Cell, ResultTable
 from espnet_geo.scoring.evaluation import EvaluationSet
-from espnet_geo.workflow.job import Job
-from espnet_geo.workflow.records import Step
-from espnet_geo.workflow.shards import Once, map_shards
+from espnet_geo.workflow import Job, Once, Step, map_shards
 
 if TYPE_CHECKING:
     from espnet_geo.backbones.base import Backbone
@@ -46,11 +44,11 @@ def _stretches(
     """
     _, sample = next(backbone.inputs(utterances[:1]))
     size = round(seconds * backbone.rate_of(sample))
-    for said in group_by(utterances, lambda u: (u.speaker, u.place, u.region)).values():
+    for group in group_by(utterances, lambda u: (u.speaker, u.place, u.region)).values():
         pieces, room, number = list[np.ndarray](), size, 0
-        for _, speech in backbone.inputs(said):
+        for _, speech in backbone.inputs(group):
             while len(speech) >= room and number < math.ceil(SECONDS_PER_SPEAKER / seconds):
-                yield from (((said[0].id, number), piece) for piece in (*pieces, speech[:room]))
+                yield from (((group[0].id, number), piece) for piece in (*pieces, speech[:room]))
                 pieces, speech, room, number = [], speech[room:], size, number + 1
             if number * seconds >= SECONDS_PER_SPEAKER:
                 break
@@ -123,19 +121,16 @@ def _write_section(page: Document, run: Experiment, test: EvaluationSet) -> None
             errors = {name: found.errors_km[g[found.utterances]] for name, g in test.groups.items()}
             label = [HEADS[head].title, f"{seconds:g}"]
             rows.append([*label, len(found.true), *map(_mean, errors.values())])
-            detail += [
-                [*label, name, len(km), float(km.mean()), float(km.std())]
-                for name, km in errors.items()
-                if len(km)
-            ]
+            for name, km in errors.items():
+                if len(km):
+                    detail.append([*label, name, len(km), float(km.mean()), float(km.std())])
     page.table("location", ResultTable(["Head", "Seconds", "Stretches", *test.groups], rows))
     header = ["Head", "Seconds", "Group", "Stretches", "Mean km", "Standard deviation km"]
     page.csv("location_bands", ResultTable(header, detail))
     _draw_errors(page, detail, list(test.groups), [HEADS[head].title for head in predictions])
     for head in ("crh", "distribution"):
-        _draw_maps(
-            page, f"map_{head}", HEADS[head].title, test, predictions[head], map_of(run, test)
-        )
+        title, area = HEADS[head].title, map_of(run, test)
+        _draw_maps(page, f"map_{head}", title, test, predictions[head], area)
     _write_coverage(page, test, predictions["distribution"])
 
 
@@ -192,9 +187,8 @@ def _draw_maps(
         drawn.suptitle(caption)
         panels = list(drawn.subplots(rows, 2, squeeze=False).flat)
         for axes, (seconds, found) in zip(panels, by_duration.items(), strict=False):
-            colours = [
-                colour_of.get(test.utterances[n].region, COLOURS[0]) for n in found.utterances
-            ]
+            own_regions = (test.utterances[number].region for number in found.utterances)
+            colours = [colour_of.get(region, COLOURS[0]) for region in own_regions]
             true, predicted = area.xy(found.true), area.xy(found.predicted)
             faint = min(0.6, 60 / len(colours))
             links = list(np.stack([true.T, predicted.T], axis=1))

@@ -11,14 +11,13 @@ from espnet_geo.geo.area import area_around, read_boundary
 from espnet_geo.geo.places import distances_km
 from espnet_geo.recipe.experiment import Experiment
 from espnet_geo.recipe.planning import model_with, section_step, study_file, study_step
-from espnet_geo.recipe.systems import hyp_file, search_of
+from espnet_geo.recipe.systems import SYSTEMS, hyp_file, search_of
 from espnet_geo.reports.document import Document
 from espnet_geo.reports.figures import COLOURS, GREY, MARKERS
 from espnet_geo.reports.table import Cell, ResultTable, markdown_text
 from espnet_geo.scoring.evaluation import EvaluationSet, rate
 from espnet_geo.scoring.tables import ORACLE
-from espnet_geo.workflow.job import Job
-from espnet_geo.workflow.records import Step
+from espnet_geo.workflow import Job, Step
 
 DEFAULT_MARGIN_KM = 10
 
@@ -36,9 +35,9 @@ def plan(run: Experiment) -> Iterator[Step]:
 
 def _measure(run: Experiment, job: Job) -> None:
     from espnet_geo.geo.perturb import UnreachableError, perturb  # scipy is slow to import
-    from espnet_geo.recipe.decoding import lazy_bundle, lazy_recognizer, texts_at
+    from espnet_geo.recipe.decoding import Decoder
 
-    recognizer = lazy_recognizer(job, lazy_bundle(run, [run.part("gloria")]))
+    decoder = Decoder.of(run, job, SYSTEMS[ORACLE])
     utterances, results = kaldi.read_directory(run.evaluated), study_file(run, "perturbation")
     ids, true = [u.id for u in utterances], [u.known_place for u in utterances]
     if run.boundary:
@@ -54,7 +53,8 @@ def _measure(run: Experiment, job: Job) -> None:
             sweep.append({"km": km, "unreachable": str(error)})
             continue
         places = dict(zip(ids, moved, strict=True))
-        texts = texts_at(job, f"perturbed_{km:g}km", recognizer, utterances, places)
+        decoded = decoder.decode(f"perturbed_{km:g}km", utterances, places)
+        texts = {key: result.text for key, result in decoded.items()}
         kaldi.write_table(results.parent / f"text.{km:g}", texts)
         kaldi.write_table(results.parent / f"coords.{km:g}", places)
         sweep.append({"km": km, "mean_km": float(distances_km(true, moved).mean())})

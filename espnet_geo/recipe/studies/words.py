@@ -18,18 +18,15 @@ from espnet_geo.geo.places import Place
 from espnet_geo.recipe.experiment import Experiment
 from espnet_geo.recipe.planning import model_with, section_step, study_file, study_step
 from espnet_geo.recipe.studies.atlas import Atlas, atlas_file, by_region
-from espnet_geo.recipe.systems import hyp_file, search_of
+from espnet_geo.recipe.systems import SYSTEMS, hyp_file, search_of
 from espnet_geo.reports.document import Document
 from espnet_geo.reports.table import Cell, ResultTable
 from espnet_geo.scoring.alignment import align, aligned_words
 from espnet_geo.scoring.evaluation import EvaluationSet
 from espnet_geo.scoring.tables import ORACLE
-from espnet_geo.workflow.job import Job
-from espnet_geo.workflow.records import Step
-from espnet_geo.workflow.shards import Once
+from espnet_geo.workflow import Job, Once, Step
 
 if TYPE_CHECKING:
-    from espnet_geo.bundle import Bundle
     from espnet_geo.decoding.recognizer import Recognizer
 
 # Where a component has less of its peak weight than this, switching it off says little.
@@ -47,20 +44,19 @@ SOUNDS = sorted(
 
 def plan(run: Experiment) -> Iterator[Step]:
     settings = search_of(run) | {"utterances": run.config.studies.word_utterances}
-    yield study_step(
-        run, "words", _measure, settings, [*model_with(run, "gloria"), atlas_file(run)]
-    )
+    model = [*model_with(run, "gloria"), atlas_file(run)]
+    yield study_step(run, "words", _measure, settings, model)
     inputs = [study_file(run, "words"), atlas_file(run), hyp_file(run, ORACLE)]
     yield section_step(run, "words_section", _write_section, inputs)
 
 
-def without_component(bundle: "Bundle", atlas: Atlas, component: int) -> "Recognizer":
+def without_component(whole: "Once[Recognizer]", atlas: Atlas, component: int) -> "Recognizer":
     """A recogniser with the component's share taken out of its gates."""
     import torch
 
     from espnet_geo.decoding.recognizer import Recognizer
 
-    weight_at = atlas.weights_of(component)
+    bundle, weight_at = whole().bundle, atlas.weights_of(component)
     pattern = torch.tensor(atlas.components[component]).to(bundle.backbone.device)
 
     class WithoutComponent(Recognizer):
@@ -76,10 +72,10 @@ def without_component(bundle: "Bundle", atlas: Atlas, component: int) -> "Recogn
 
 def _measure(run: Experiment, job: Job) -> None:
     """Decode where each component is strongest, without it."""
-    from espnet_geo.recipe.decoding import assemble, texts_at
+    from espnet_geo.recipe.decoding import Decoder
 
-    bundle = Once(lambda: assemble(run, [run.part("gloria")]).to(job.device))
-    fitted = Atlas.load(atlas_file(run))
+    decoder, fitted = Decoder.of(run, job, SYSTEMS[ORACLE]), Atlas.load(atlas_file(run))
+    whole = decoder.recognizer
     utterances = kaldi.read_directory(run.evaluated)
     places, results = {u.id: u.known_place for u in utterances}, []
     for component in range(len(fitted.components)):
@@ -87,8 +83,9 @@ def _measure(run: Experiment, job: Job) -> None:
         strong = [u for u in utterances if weights[u.known_place] >= LEAST_WEIGHT]
         strong.sort(key=lambda utterance: -weights[utterance.known_place])
         chosen = strong[: run.config.studies.word_utterances]
-        recognizer = Once(partial(lambda n: without_component(bundle(), fitted, n), component))
-        results.append(texts_at(job, f"without_{component + 1}", recognizer, chosen, places))
+        decoder.recognizer = Once(partial(without_component, whole, fitted, component))
+        decoded = decoder.decode(f"without_{component + 1}", chosen, places)
+        results.append({key: result.text for key, result in decoded.items()})
     write_json(study_file(run, "words"), {"texts": results})
 
 
@@ -148,9 +145,8 @@ def _write_words(page: Document, atlas: Atlas, changes: Changes) -> None:
         becomes = {word: change.becomes.most_common(1)[0][0] for word, change in worse.items()}
         count = sum(change.count for change in words.values())
         more = sum(change.more_errors for change in words.values())
-        shown = [
-            f"{w}→{becomes[w] or '∅'} (+{worse[w].more_errors})" for w in list(worse)[:WORDS_SHOWN]
-        ]
+        worst = list(worse)[:WORDS_SHOWN]
+        shown = [f"{word}→{becomes[word] or '∅'} (+{worse[word].more_errors})" for word in worst]
         points = 100 * more / count if count else None
         rows.append([number, regions[weights.argmax()], count, points, ", ".join(shown)])
         detail += [[number, w, c.count, c.more_errors, becomes[w]] for w, c in worse.items()]
