@@ -41,14 +41,6 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return y
 
 
-def add_linear(y: Tensor, x: Tensor, weight: Tensor) -> Tensor:
-    """y + x weight^T, on rows, in one pass over y. It may write into y."""
-    if not suits_onednn(x):
-        return y.addmm_(x, weight.t().to(y.dtype))
-    total: Tensor = torch.ops.mkldnn._linear_pointwise.binary(x, y, weight, None, "add")
-    return total
-
-
 class Int8(NamedTuple):
     """Each output has its scale, and so has each row of the input: batches change nothing."""
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from espnet_geo.geo.bounds import Bounds
 from espnet_geo.geo.places import Place
-from espnet_geo.nn.cpu_kernels import add_linear, linear
+from espnet_geo.nn.cpu_kernels import linear
 
 
 class LowRank(nn.Module):
@@ -64,9 +64,8 @@ class AdaptedLinear(nn.Module):
             hidden = self._mix(hidden.float(), real).to(hidden.dtype)
         if self.gate is not None:
             hidden = (hidden * self.gate[:, None]).to(hidden.dtype)
-        y: Tensor = self.base(x.flatten(0, -2))
-        scaled = hidden if self._scale == 1 else hidden * self._scale
-        return add_linear(y, scaled.flatten(0, -2), self.up).view(*x.shape[:-1], -1)
+        y: Tensor = self.base(x)
+        return linear(hidden * self._scale, self.up).add_(y)
 
 
 def _adapted(bound: nn.Module) -> Iterator[AdaptedLinear]:

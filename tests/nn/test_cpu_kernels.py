@@ -1,11 +1,9 @@
-import numpy as np
 import psutil
 import pytest
 import torch
 
 from espnet_geo.decoding.recognizer import Recognizer
 from espnet_geo.nn import cpu_kernels
-from espnet_geo.nn.heads.distribution import _Dropout
 from tests.helpers import assert_same_result, noise, random_backbone, random_bundle
 
 
@@ -58,10 +56,3 @@ def test_batches_shrink_with_the_free_memory_and_change_no_result(bundle, monkey
     for pair in zip(recognizer.transcribe_all(audios, 16000), roomy, strict=True):
         assert_same_result(*pair)
     assert sizes == [4, 1, 1, 1, 1]
-
-
-def test_the_heads_dropout_drops_its_share_evenly_and_keeps_the_mean():
-    torch.manual_seed(0)
-    dropped = _Dropout()(torch.ones(50_001, 8))
-    np.testing.assert_allclose((dropped == 0).double().mean(dim=0), 0.15, atol=0.008)
-    assert dropped.mean() == pytest.approx(1, abs=0.005)

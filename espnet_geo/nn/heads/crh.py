@@ -6,19 +6,12 @@ from espnet_geo.nn.heads import HeadSettings
 from espnet_geo.nn.heads.base import Head, PooledStats, attend
 
 
-class _Tanh(nn.Module):
-    """On AMD's cores, torch's own takes ten times as long as its sigmoid."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        return (2 * x).sigmoid_().mul(2).sub_(1)
-
-
 class Crh(Head):
     def __init__(self, width: int, settings: HeadSettings) -> None:
         super().__init__(width, settings)
         self.scorer = nn.Sequential(
             nn.Linear(width, settings.scorer_hidden),
-            _Tanh(),
+            nn.Tanh(),
             nn.Linear(settings.scorer_hidden, settings.pooling_heads),
         )
         self.regressor = nn.Sequential(

@@ -9,21 +9,10 @@ from espnet_geo.nn.heads.base import Head, PooledStats, attend
 
 COMPONENTS = 3
 COVERAGE = 0.9
-DROPPED_OF_256 = 38  # 15%
+DROPOUT = 0.15
 USUAL_FRAMES = 250  # about 10 s
 # A component's spread, as a share of the bounding box's longer half-span.
 USUAL_SPREAD, LEAST_SPREAD = 0.2, 0.01
-
-
-class _Dropout(nn.Module):
-    """Draws eight decisions from each random number: torch's own took a third of the training."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        if not self.training:
-            return x
-        bits = x.new_empty(-(-x.numel() // 8), dtype=torch.long).random_(-(2**63), None)
-        kept = bits.view(torch.uint8)[: x.numel()].view(x.shape) >= DROPPED_OF_256
-        return (x * kept).mul_(256 / (256 - DROPPED_OF_256))
 
 
 class DistributionHead(Head):
@@ -35,7 +24,7 @@ class DistributionHead(Head):
     def __init__(self, width: int, settings: HeadSettings) -> None:
         super().__init__(width, settings)
         features = settings.scorer_hidden
-        self.listener = nn.Sequential(_Dropout(), nn.Linear(width, features), nn.ReLU())
+        self.listener = nn.Sequential(nn.Dropout(DROPOUT), nn.Linear(width, features), nn.ReLU())
         self.scorer = nn.Linear(features, settings.pooling_heads)
         self.mixer = nn.Sequential(
             nn.LayerNorm(features),
