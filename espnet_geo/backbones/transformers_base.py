@@ -42,7 +42,6 @@ class TransformersBackbone(Backbone):
     """A subclass imports transformers in `_build`, as that takes seconds."""
 
     model_type: ClassVar[str]
-    tokenizer_forms: ClassVar[tuple[tuple[str, ...], ...]]  # the files of any one will do
     key_prefix: ClassVar[str]  # of `model` in a checkpoint
 
     def __init__(self, folder: Path) -> None:
@@ -58,12 +57,6 @@ class TransformersBackbone(Backbone):
 
     @classmethod
     def files(cls, folder: Path) -> list[Path]:
-        # transformers would make an empty tokenizer, which decodes everything to nothing.
-        if not any(all((folder / name).is_file() for name in form) for form in cls.tokenizer_forms):
-            raise InputError(
-                f"{folder}: has no {cls.tokenizer_forms[0][0]}; "
-                "copy it from the model that this was made from"
-            )
         return [*_weight_files(folder), *filter(Path.is_file, map(folder.joinpath, _SIDE_FILES))]
 
     @classmethod
@@ -97,8 +90,11 @@ class TransformersBackbone(Backbone):
     def _stored_key(self, key: str) -> str:
         return self.key_prefix + key
 
-    def save(self, folder: Path, state: State | None = None, portable: bool = False) -> None:
+    def _save_side_files(self, folder: Path) -> None:
         for path in filter(Path.is_file, map(self._folder.joinpath, _SIDE_FILES)):
             copy_file(path, folder / path.name)
+
+    def save(self, folder: Path, state: State | None = None, portable: bool = False) -> None:
+        self._save_side_files(folder)
         tensors = (state or self.model.state_dict()).items()
         write_weights(folder / WEIGHTS, {self._stored_key(key): t for key, t in tensors})

@@ -26,7 +26,6 @@ from espnet_geo.nn.low_rank import set_lengths
 from espnet_geo.nn.scorers.cached_decoder import Attention, Block, CachedDecoder
 from espnet_geo.nn.targets import LayerNames
 from espnet_geo.nn.view import view
-from espnet_geo.nn.weights import State
 from espnet_geo.text import clean_text
 
 GENERATION = "generation_config.json"
@@ -135,7 +134,6 @@ def _block(layer: Any) -> Block:
 class WhisperBackbone(TransformersBackbone):
     title, model_type, key_prefix = "Whisper", "whisper", "model."
     saved_files = (transformers_base.CONFIG, GENERATION, transformers_base.WEIGHTS)
-    tokenizer_forms = (("tokenizer.json",), ("vocab.json", "merges.txt"))
     choice_names = ("language",)  # without one, here or in the folder, each utterance's is detected
     fit_tables = kaldi.SPEECH_TABLES
     layer_names = LayerNames(
@@ -157,6 +155,14 @@ class WhisperBackbone(TransformersBackbone):
     training_batch: ClassVar = {"cpu": 1, "cuda": 2}
     has_ctc, has_decoder = False, True
     batch_bytes = 1_000_000_000
+
+    @classmethod
+    def files(cls, folder: Path) -> list[Path]:
+        # transformers would make an empty tokenizer, which decodes everything to nothing.
+        has_parts = (folder / "vocab.json").is_file() and (folder / "merges.txt").is_file()
+        if not (has_parts or (folder / "tokenizer.json").is_file()):
+            raise InputError(f"{folder}: has no tokenizer.json; copy it from the original Whisper")
+        return super().files(folder)
 
     def _build(self, choices: Choices) -> None:
         import transformers as hf
@@ -228,8 +234,8 @@ class WhisperBackbone(TransformersBackbone):
             banned = self._generation.get(name) or []
             self._generation[name] = [token for token in banned if token not in token_ids]
 
-    def save(self, folder: Path, state: State | None = None, portable: bool = False) -> None:
-        super().save(folder, state)
+    def _save_side_files(self, folder: Path) -> None:
+        super()._save_side_files(folder)
         write_text(folder / GENERATION, json.dumps(self._generation, indent=1))
 
     def _packed_layers(self) -> dict[str, nn.Module]:

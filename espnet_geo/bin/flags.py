@@ -44,7 +44,7 @@ def add_two_pass(parser: argparse.ArgumentParser) -> None:
 
 def add_model_choices(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--language", help="Whisper's, such as nl (default: detected)")
+    add("--language", help="for a multilingual model, such as nl for Whisper")
     add("--decoder", help="the cascaded model's: subtitle (the default) or verbatim")
 
 

@@ -49,10 +49,16 @@ class Recognizer:
         if head:
             Locator(bundle, head)  # refuses one that is absent
         self._backbone = backbone = bundle.backbone
-        search = backbone.default_search | bundle.search | search
+        layers, search = (backbone.default_search, bundle.search, search), {}
+        for layer in layers:
+            if layer.keys() & {"beam_size", "nbest"}:  # which ask for a search
+                search["greedy"] = False
+            search |= layer
         known = [option.name for option in fields(SearchOptions)]
         if unknown := [name for name in search if name not in known]:
             raise InputError(f"no search option is called {unknown[0]}; use {', '.join(known)}")
+        if not (backbone.has_ctc or backbone.has_decoder):
+            raise InputError(f"{backbone.origin}: is only pretrained; train it with `run`")
         if not backbone.is_hybrid:
             only, lacked = (1.0, "attention decoder") if backbone.has_ctc else (0.0, "CTC layer")
             if search.setdefault("ctc_weight", only) != only:

@@ -74,8 +74,13 @@ def _fit_backbone(run: Experiment, job: Job) -> None:
     assert run.backbone
     backbone = load_backbone(run.backbone.folder, run.choices_for(run.backbone))
     train = kaldi.read_directory(run.data / "train")
-    write_json(fitted_choices(run), backbone.to(job.device).fit_to(train))
-    log.info(f"  the backbone has {backbone.vocabulary.size} tokens")
+    write_json(fitted_choices(run), choices := backbone.to(job.device).fit_to(train))
+    is_bundle = any(path.name == "bundle.json" for path in run.backbone.bundle_files)
+    if is_bundle and choices and first_backbone(run).fingerprint != backbone.fingerprint:
+        raise InputError(
+            f"{run.backbone.name}: this corpus needs new {min(choices)}, which a bundle cannot "
+            "take; write it out with `espnet-geo export`, and give that folder"
+        )
 
 
 def _train_tokens(run: Experiment, tables: Sequence[Path], _: Job) -> None:
