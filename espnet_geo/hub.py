@@ -12,7 +12,7 @@ from pathlib import Path
 from platformdirs import user_cache_path
 
 from espnet_geo.backbones.loading import family_of
-from espnet_geo.bundle import PART_FILES, bundle_files
+from espnet_geo.bundle import bundle_files
 from espnet_geo.errors import InputError, first_line, refused_as
 from espnet_geo.files import digest, refuse_large
 
@@ -93,6 +93,7 @@ def _download(name: str) -> Path:
     with refused_as(fault):
         folder = fetch(_SMALL_FILES)  # which show its family before gigabytes are fetched
         family_of(folder).download_weights(folder, fetch)
-        fetch(list(PART_FILES.values()))
+        if parts := bundle_files(folder):
+            fetch([path.name for path in parts])
     _refuse_incomplete(folder)  # with no network, it is the partial copy
     return folder

@@ -7,6 +7,7 @@ from typing import Any
 from espnet_geo.backbones.base import NO_CHOICES, Backbone, Choices
 from espnet_geo.backbones.espnet.backbone import EspnetBackbone
 from espnet_geo.backbones.espnet.cascaded import CascadedBackbone
+from espnet_geo.backbones.wav2vec2 import Wav2Vec2Backbone
 from espnet_geo.backbones.whisper import WhisperBackbone
 from espnet_geo.errors import InputError
 from espnet_geo.files import read_json
@@ -14,6 +15,7 @@ from espnet_geo.files import read_json
 # The first that recognises a folder is taken.
 FAMILIES: tuple[type[Backbone], ...] = (
     WhisperBackbone,
+    Wav2Vec2Backbone,
     CascadedBackbone,
     EspnetBackbone,
 )

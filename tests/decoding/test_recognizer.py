@@ -1,6 +1,7 @@
 import copy
 from concurrent.futures import ThreadPoolExecutor
 
+import av
 import numpy as np
 import pytest
 import soundfile
@@ -112,3 +113,21 @@ def test_bad_arguments_are_refused(bundle, arguments, message):
 def test_a_place_is_refused_by_a_model_that_would_ignore_it(bundle):
     with pytest.raises(InputError, match="does not adapt to a place"):
         Recognizer(Bundle(bundle.backbone)).transcribe(noise(1), 16000, WEST)
+
+
+@pytest.mark.parametrize("name", ["a.m4a", "misnamed.mp3"])
+def test_a_file_is_opened_by_its_content(bundle, tmp_path, name):
+    with av.open(tmp_path / name, "w", "mp4") as container:
+        track = container.add_stream("alac", 16000, layout="mono")
+        pcm = (noise(1) * 32768).astype(np.int16)
+        frame = av.AudioFrame.from_ndarray(pcm[None], "s16p", "mono")
+        frame.rate = 16000
+        container.mux(track.encode(frame) + track.encode(None))
+    recognizer = Recognizer(bundle, beam_size=2)
+    assert_same_result(recognizer.transcribe(tmp_path / name), recognizer.transcribe(pcm, 16000))
+
+
+def test_a_given_beam_overrides_a_greedy_default(bundle):
+    bundle.search = {"greedy": True}
+    assert Recognizer(bundle).options.greedy
+    assert len(Recognizer(bundle, nbest=2).transcribe(noise(1), 16000).hypotheses) == 2

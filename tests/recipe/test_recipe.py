@@ -1,6 +1,8 @@
 import csv
 import re
 import shutil
+import subprocess
+import sys
 
 import pytest
 import yaml
@@ -192,3 +194,27 @@ def test_max_seconds_caps_joined_turns_and_leaves_longer_ones_out(tmp_path):
         '"longer than max_seconds, 6",3,'
         in (tmp_path / "data/demo/report/left_out.csv").read_text()
     )
+
+
+def test_planning_and_a_run_with_nothing_to_do_need_no_torch(finished):
+    script = f"""
+import sys
+from espnet_geo.bin import cli
+for flags in (["--dry_run"], []):
+    cli.main(["run", "--config", {str(TINY)!r}, "--work_dir", {str(finished)!r}, *flags])
+assert not {{"torch", "espnet2", "matplotlib"}} & sys.modules.keys()
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_study_adds_its_section_without_scoring_again(work, tmp_path, capsys):
+    page = (work / "exp/demo/RESULTS.md").read_text()
+    flags = options(work, tmp_path, studies={"radii_km": [20]})
+    geo(*flags)
+    assert redone(capsys) == ["results"]
+    assert not (work / "exp/demo/results/perturbation.png").exists()
+    geo(*flags, "--stage", 13, "--stop_stage", 13)
+    assert redone(capsys) == ["perturbation", "perturbation_section", "results"]
+    now = (work / "exp/demo/RESULTS.md").read_text()
+    assert now != page
+    assert re.findall("(?m)^#.*", now) == re.findall("(?m)^#.*", page)
