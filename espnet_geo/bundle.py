@@ -1,6 +1,6 @@
 """A model with all that it needs: backbone, adapters, heads and bounding box."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -8,7 +8,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from espnet_geo.backbones.base import NO_CHOICES, Backbone, Choices
+from espnet_geo.backbones.base import Backbone
 from espnet_geo.backbones.loading import load_backbone
 from espnet_geo.corpus.trained import TRAINED_SPEECH, TrainedSpeech
 from espnet_geo.errors import InputError
@@ -77,7 +77,7 @@ class Bundle:
 
     @classmethod
     def load(
-        cls, folder: Path, backbone: Backbone | None = None, choices: Choices = NO_CHOICES
+        cls, folder: Path, backbone: Backbone | None = None, choices: Mapping[str, str] = {}
     ) -> Self:
         """A bundle, or a plain model's folder. `backbone` stands in for the folder's."""
         if not (folder / INDEX).exists():

@@ -31,7 +31,6 @@ ENCODER_FRAMES = {"cpu": 1024, "cuda": 16384}
 Loss = tuple[Tensor, dict[str, Tensor], Tensor]  # with its statistics and weight, as in ESPnet
 _TAG = re.compile(r"\u2581?(<.+>|\[.+\])")
 Choices = Mapping[str, str]
-NO_CHOICES: Choices = {}
 Fetch = Callable[[list[str]], Path]  # downloads the files that fit these patterns
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from espnet_geo.backbones.base import NO_CHOICES, Backbone, Choices
+from espnet_geo.backbones.base import Backbone, Choices
 from espnet_geo.backbones.espnet.backbone import EspnetBackbone
 from espnet_geo.backbones.espnet.cascaded import CascadedBackbone
 from espnet_geo.backbones.wav2vec2 import Wav2Vec2Backbone
@@ -36,7 +36,7 @@ def _refuse_unknown(choices: Choices, family: type[Backbone], origin: object) ->
         raise InputError(f"{origin}: offers no choice of {unknown.pop()}; leave it out")
 
 
-def load_backbone(folder: Path, choices: Choices = NO_CHOICES) -> Backbone:
+def load_backbone(folder: Path, choices: Mapping[str, str] = {}) -> Backbone:
     """`choices` has those of the family's `choice_names`, such as Whisper's language."""
     family = family_of(folder)
     _refuse_unknown(choices, family, folder)
@@ -44,7 +44,7 @@ def load_backbone(folder: Path, choices: Choices = NO_CHOICES) -> Backbone:
 
 
 def untrained(
-    config: Mapping[str, Any], origin: object, choices: Choices = NO_CHOICES
+    config: Mapping[str, Any], origin: object, choices: Mapping[str, str] = {}
 ) -> EspnetBackbone:
     """A model with random weights, from ESPnet's settings."""
     family = next(f for f in FAMILIES if issubclass(f, EspnetBackbone) and f.describes(config))

@@ -7,7 +7,7 @@ from typing import BinaryIO
 import numpy as np
 from omniio import kaldi as archives
 
-from espnet_geo.audio.reading import Source, read_stretch, seekable
+from espnet_geo.audio.reading import read_stretch, seekable
 from espnet_geo.errors import InputError, first_line
 from espnet_geo.formats.utterance import Utterance
 from espnet_geo.grouping import group_by
@@ -42,15 +42,11 @@ def store_features(ark: BinaryIO, key: str, matrix: np.ndarray) -> int:
     return offset
 
 
-def _audio(utterance: Utterance) -> Source:
-    if utterance.audio is None:
-        raise InputError(f"{utterance.where}: has only features, and the model takes audio")
-    return utterance.audio
-
-
 def waveforms(utterances: Iterable[Utterance], rate: int) -> Iterator[tuple[Utterance, np.ndarray]]:
     """Each utterance's samples, a recording at a time, so that a pipe runs once."""
-    for audio, stretches in group_by(utterances, _audio).items():
+    for audio, stretches in group_by(utterances, lambda utterance: utterance.audio).items():
+        if audio is None:
+            raise InputError(f"{stretches[0].where}: has only features, and the model takes audio")
         with seekable(audio, rate) as sound:
             for utterance in stretches:
                 try:

@@ -1,6 +1,7 @@
 """What the plans of several stages share."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 from espnet_geo.audio.reading import files_behind
 from espnet_geo.corpus.provenance import PROVENANCE
 from espnet_geo.corpus.speech import archives_behind
+from espnet_geo.files import digest, files_in, write_json
 from espnet_geo.formats import kaldi
 from espnet_geo.recipe.config import Section
 from espnet_geo.recipe.experiment import Experiment
@@ -19,6 +21,9 @@ from espnet_geo.workflow import Job, Step, Where
 SECTION = "section.md"
 _ALL_TABLES = (*kaldi.SPEECH_TABLES, *kaldi.LABEL_TABLES, PROVENANCE)
 _FEATURE_FILES = ("feats.scp", "speech_shape", "text_int")
+
+Work = Callable[[Experiment, Job], None]
+Writer = Callable[[Document, Experiment, EvaluationSet], None]
 
 
 def tables_in(*folders: Path, names: Sequence[str] = _ALL_TABLES) -> list[Path]:
@@ -67,17 +72,19 @@ def study_file(run: Experiment, name: str) -> Path:
     return run.exp / "studies" / name / "results.json"
 
 
-def study_step(
+def study_steps(
     run: Experiment,
     name: str,
-    work: Callable[[Experiment, Job], None],
     settings: Section,
-    inputs: Sequence[Path],
-) -> Step:
-    """A step that measures something on the test set."""
-    inputs, folder = [*inputs, *tables_in(run.evaluated)], study_file(run, name).parent
+    model: Sequence[Path],
+    measure: Work,
+    write: Writer,
+) -> Iterator[Step]:
+    """A step that measures something on the test set, and one that writes it up."""
+    inputs, folder = [*model, *tables_in(run.evaluated)], study_file(run, name).parent
     speech = speech_files(run.evaluated)
-    return Step(name, partial(work, run), settings, inputs, [folder], bulk_inputs=speech)
+    yield Step(name, partial(measure, run), settings, inputs, [folder], bulk_inputs=speech)
+    yield section_step(run, f"{name}_section", write, [*model, *files_in(folder)])
 
 
 def model_with(run: Experiment, *stages: str) -> list[Path]:
@@ -85,12 +92,7 @@ def model_with(run: Experiment, *stages: str) -> list[Path]:
     return [*run.model_files("finetuned"), *map(run.part, stages)]
 
 
-def section_step(
-    run: Experiment,
-    name: str,
-    write: Callable[[Document, Experiment, EvaluationSet], None],
-    inputs: Sequence[Path],
-) -> Step:
+def section_step(run: Experiment, name: str, write: Writer, inputs: Sequence[Path]) -> Step:
     """A step that writes a section of RESULTS.md, with its tables and figures."""
     folder = run.exp / "sections" / name
 
@@ -101,3 +103,13 @@ def section_step(
 
     shared = [*run.note_files, *tables_in(run.evaluated, run.data / "train")]
     return Step(name, work, {}, [*inputs, *shared, *filter(None, [run.boundary])], [folder])
+
+
+def write_provenance(run: Experiment, folder: Path) -> None:
+    """Digests leave out the tables that hold paths, so they are equal on any machine."""
+    sets = [path.parent for path in sorted(run.data.glob("*/utt2spk"))]
+    names = ("segments", *kaldi.LABEL_TABLES)
+    tables = [path for own in sets for path in kaldi.table_files(own, names)]
+    data = {str(path.relative_to(run.data)): digest(path) for path in tables}
+    facts = {"note": run.note(), "config": asdict(run.config), "data": data}
+    write_json(folder / "provenance.json", run.made_with | facts)

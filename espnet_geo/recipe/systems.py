@@ -1,13 +1,13 @@
 """The systems that are compared: their files, the choice among them, and their test set."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 from espnet_geo.corpus.choose_split import CLAIMS, held_out_by
 from espnet_geo.corpus.split import refuse_leaks
 from espnet_geo.corpus.trained import TRAINED_SPEECH
-from espnet_geo.files import digest, read_json, write_json
+from espnet_geo.files import read_json
 from espnet_geo.formats import kaldi
 from espnet_geo.geo.area import read_boundary
 from espnet_geo.recipe.config import Section
@@ -127,16 +127,6 @@ def evaluation_set(run: Experiment) -> EvaluationSet:
     # The directories may have been edited since the split.
     refuse_leaks({"train": train, run.config.evaluate_on: evaluated}, held_out_by(run.evaluated))
     return EvaluationSet(evaluated, References(run.evaluated / "text"), train)
-
-
-def write_provenance(run: Experiment, folder: Path) -> None:
-    """Digests leave out the tables that hold paths, so they are equal on any machine."""
-    sets = [path.parent for path in sorted(run.data.glob("*/utt2spk"))]
-    names = ("segments", *kaldi.LABEL_TABLES)
-    tables = [path for own in sets for path in kaldi.table_files(own, names)]
-    data = {str(path.relative_to(run.data)): digest(path) for path in tables}
-    facts = {"note": run.note(), "config": asdict(run.config), "data": data}
-    write_json(folder / "provenance.json", run.made_with | facts)
 
 
 def map_of(run: Experiment, test: EvaluationSet) -> Map:

@@ -23,7 +23,6 @@ from espnet_geo.nn.weights import count_parameters, load_strictly, read_weights
 from espnet_geo.recipe.config import Section
 from espnet_geo.recipe.experiment import Experiment
 from espnet_geo.training import task
-from espnet_geo.training.mixture import Mixture
 from espnet_geo.workflow import Job
 
 log = logging.getLogger(__name__)
@@ -79,7 +78,10 @@ def train(
     """
     count_trainable(run, job, learning, backbone)
     if "mixture" in options:
-        options = options | {"mixture": options["mixture"] | Mixture.facts_of(backbone)}
+        one, two = map(backbone.tokens.encode, ("a", "a a"))
+        facts = {"space": two[len(one) : -len(one)], "max_seconds": backbone.max_seconds}
+        facts["features_per_second"] = backbone.features_per_second
+        options = options | {"mixture": options["mixture"] | facts}
     distribution = distributed_options(job)
     options = backbone.trainer_settings() | options | distribution
     weights = task.train(options, run.exp / job.step / "espnet", features[0], features[1])

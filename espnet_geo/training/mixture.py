@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from espnet2.iterators.abs_iter_factory import AbsIterFactory
 
-from espnet_geo.backbones.base import Backbone
 from espnet_geo.corpus.compose import draw_pairs, evenly
 from espnet_geo.corpus.speech import load_features
 from espnet_geo.formats import kaldi
@@ -25,16 +24,6 @@ class Mixture:
     features_per_second: float
     max_seconds: float
     space: list[int]  # the tokens between two words, if there are any
-
-    @staticmethod
-    def facts_of(backbone: Backbone) -> dict[str, Any]:
-        """The last three fields."""
-        one, two = map(backbone.tokens.encode, ("a", "a a"))
-        return {
-            "features_per_second": float(backbone.features_per_second),
-            "max_seconds": float(backbone.max_seconds),
-            "space": two[len(one) : -len(one)],
-        }
 
 
 class MixedExamples:

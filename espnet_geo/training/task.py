@@ -1,9 +1,11 @@
-"""Backbone and adapter training as an ESPnet task."""
+"""Backbone and adapter training with ESPnet's task and trainer."""
 
 import argparse
 import io
+import logging
 import math
 import tempfile
+import zipfile
 from collections.abc import Mapping
 from contextlib import redirect_stderr
 from functools import partial
@@ -19,17 +21,19 @@ from espnet_geo.backbones.base import Backbone
 from espnet_geo.backbones.espnet.files import read_config
 from espnet_geo.backbones.loading import load_backbone, untrained
 from espnet_geo.errors import InputError
-from espnet_geo.files import write_text
+from espnet_geo.files import copy_file, write_text
 from espnet_geo.formats import kaldi
 from espnet_geo.nn.adapters import AdapterSettings
 from espnet_geo.nn.weights import read_weights
+from espnet_geo.progress import progress
 from espnet_geo.training.mixture import MixedEpochs, MixedExamples, Mixture
 from espnet_geo.training.model import TrainedModel
-from espnet_geo.training.trainer import GeoTrainer
+from espnet_geo.training.schedule import check_schedule
 
 with redirect_stderr(io.StringIO()):  # see backbones/espnet/fast_layers.py
     from espnet2.tasks.abs_task import scheduler_classes
     from espnet2.tasks.asr import ASRTask, specaug_choices
+    from espnet2.train.trainer import Trainer
 
 SCHEDULERS: dict[str, Any] = scheduler_classes
 _DEFAULTS = {
@@ -42,6 +46,59 @@ _DEFAULTS = {
 }
 # These would redraw or reload the backbone, or add ESPnet's own adapters to it.
 _REFUSED = ("init_param", "use_adapter", "pretrain_path")
+# ESPnet overwrites its checkpoint in place, and then writes the epoch's other files.
+CHECKPOINT = "checkpoint.pth"
+LAST_WHOLE = "checkpoint.whole.pth"
+
+log = logging.getLogger(__name__)
+
+
+def _restore_last_whole(folder: Path) -> None:
+    """Go back one epoch unless the latest was saved to the end."""
+    checkpoint, latest = folder / CHECKPOINT, folder / "latest.pth"
+    # torch writes zip files, whose directory comes last; the link is made after both files.
+    are_whole = zipfile.is_zipfile(checkpoint) and zipfile.is_zipfile(latest)
+    if are_whole and latest.lstat().st_mtime_ns >= checkpoint.stat().st_mtime_ns:
+        return
+    if zipfile.is_zipfile(folder / LAST_WHOLE):
+        copy_file(folder / LAST_WHOLE, checkpoint)
+    else:
+        checkpoint.unlink(missing_ok=True)
+
+
+class GeoTrainer(Trainer):  # type: ignore[misc]
+    """With a checked schedule, progress, and checkpoints that survive a kill."""
+
+    @classmethod
+    def run(cls, **run: Any) -> None:
+        options = run["trainer_options"]
+        batches = len(run["train_iter_factory"].build_iter(1))
+        warmup_steps = getattr(run["schedulers"][0], "warmup_steps", 0)
+        check_schedule(batches, options.accum_grad, options.max_epoch, warmup_steps)
+        if not run["distributed_option"].dist_rank:
+            _restore_last_whole(Path(options.output_dir))
+        if run["distributed_option"].distributed:
+            distributed.barrier()
+        super().run(**run)
+
+    @staticmethod
+    def resume(**resume: Any) -> None:
+        Trainer.resume(**resume)
+        log.info(f"  resuming after epoch {resume['reporter'].get_epoch()}")
+
+    @classmethod
+    def train_one_epoch(cls, iterator: Any, **epoch: Any) -> bool:
+        options, number = epoch["options"], epoch["reporter"].get_epoch()
+        if not epoch["distributed_option"].dist_rank:
+            folder = Path(options.output_dir)
+            if number > 1:
+                copy_file(folder / CHECKPOINT, folder / LAST_WHOLE)
+            iterator = progress(f"epoch {number}/{options.max_epoch}", iterator)
+        if super().train_one_epoch(iterator=iterator, **epoch):
+            raise InputError(
+                f"no update in epoch {number} had finite gradients; lower the learning rate"
+            )
+        return False
 
 
 class GeoTask(ASRTask):  # type: ignore[misc]

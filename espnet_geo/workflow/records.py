@@ -68,7 +68,8 @@ class Record:
         inputs[_BULK] = _stamp(step.bulk_inputs)
         inputs[_FILES_READ] = self._stamp_of_files_read()
         self._key = json.loads(json.dumps({"settings": step.settings, "inputs": inputs}))
-        self._stored = read_json(path) if path.exists() else None
+        self._stored = read_json(path) if path.exists() else {}
+        self.started, self.finished = bool(self._stored), "outputs" in self._stored
 
     def _stamp_of_files_read(self) -> str | None:
         listing = self._step.files_read
@@ -78,18 +79,10 @@ class Record:
 
     def changes(self) -> list[str]:
         """The settings and inputs that differ from the last start."""
-        if self._stored is None:
+        if not self.started:
             return []
         old, new = (flattened(own["settings"]) | own["inputs"] for own in (self._stored, self._key))
         return [name for name in old | new if old.get(name) != new.get(name)]
-
-    @property
-    def started(self) -> bool:
-        return self._stored is not None
-
-    @property
-    def finished(self) -> bool:
-        return self._stored is not None and "outputs" in self._stored
 
     def why_stale(self) -> str | None:
         if changes := self.changes():
@@ -97,11 +90,9 @@ class Record:
             return f"{', '.join(changes[:3])}{more} changed"
         if not self.finished:
             return "it was cut short" if self.started else "it has not been run"
-        return f"{missing} is missing" if (missing := self._missing_output()) else None
-
-    def _missing_output(self) -> str | None:
-        outputs = self._stored["outputs"] if self._stored and self.finished else []
-        return next((name for name in outputs if not (self._work_dir / name).exists()), None)
+        outputs = (*self._stored["outputs"], *map(self._name, self._step.outputs))
+        lost = (name for name in outputs if not (self._work_dir / name).exists())
+        return next((f"{name} is missing" for name in lost), None)
 
     def start(self) -> None:
         write_text(self._path, json.dumps(self._key, indent=1))

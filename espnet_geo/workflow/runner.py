@@ -10,7 +10,7 @@ from pathlib import Path
 
 from espnet_geo.errors import InputError
 from espnet_geo.files import OWNER_MARK, locked, remove_partial
-from espnet_geo.memory import release_memory
+from espnet_geo.memory import releasing_memory
 from espnet_geo.workflow.job import Job, Resources
 from espnet_geo.workflow.launch import launch
 from espnet_geo.workflow.records import Record, Step
@@ -88,11 +88,10 @@ class Workflow:
                 _clear(folder, self.folder / "replaced" if keeps else None)
         record.start()
         started = time.monotonic()
-        with _logging_to(job.logs / f"{log_name}.log"):
+        with _logging_to(job.logs / f"{log_name}.log"), releasing_memory():
             launch(step, job)
         record.finish(made_with)
         shutil.rmtree(job.shards)
-        release_memory()
         log.info(f"  {step.name}: done in {time.monotonic() - started:.0f} s")
 
 

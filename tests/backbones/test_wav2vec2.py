@@ -30,6 +30,7 @@ SIZES = {
     "num_conv_pos_embeddings": 8, "num_conv_pos_embedding_groups": 2, "initializer_range": 0.2,
 }  # fmt: skip
 XLS_R = {"do_stable_layer_norm": True, "feat_extract_norm": "layer", "conv_bias": True}
+NO_DROPOUT = dict.fromkeys(("hidden_dropout", "activation_dropout", "attention_dropout"), 0.0)
 IPA = "ʃaː ə"  # noqa: RUF001
 
 
@@ -196,16 +197,16 @@ def tones(text):
 
 
 def test_a_model_that_was_only_pretrained_learns_ipa_with_adapters_and_heads(tmp_path):
-    start = write_model(tmp_path / "xls-r", "Wav2Vec2ForPreTraining", **XLS_R)
+    start = write_model(tmp_path / "xls-r", "Wav2Vec2ForPreTraining", **XLS_R, **NO_DROPOUT)
     with pytest.raises(InputError, match="is only pretrained"):
         espnet_geo.load(start)
     rows = [["audio", "text", "speaker", "lat", "lon"]]
     for n, text in enumerate([IPA, IPA[::-1], IPA[1:], IPA[:3]] * 6):
         soundfile.write(tmp_path / f"{n}.wav", tones(text), 16000)
         rows.append([f"{n}.wav", text, n // 4, 51 + n // 4 % 2 / 10, 3 + n // 4 / 10])
-    learning = {"optim_conf": {"lr": 0.01}, "max_epoch": 1, "num_iters_per_epoch": 120}
+    learning = {"optim_conf": {"lr": 0.005}, "max_epoch": 1, "num_iters_per_epoch": 400}
     settings = {
-        "training": {"accum_grad": 1, "bfloat16": False},
+        "training": {"accum_grad": 1, "batch_size": 4, "bfloat16": False},
         "extends": "wav2vec2",
         "finetuning": learning,
         "adapter_training": {"max_epoch": 1},

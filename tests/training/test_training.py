@@ -6,7 +6,7 @@ import yaml
 
 from espnet_geo.errors import InputError
 from espnet_geo.training import task
-from espnet_geo.training.trainer import GeoTrainer
+from espnet_geo.training.task import GeoTrainer
 
 
 @pytest.fixture

@@ -16,16 +16,7 @@ from espnet2.legacy.nets.pytorch_backend.transformer.subsampling import check_sh
 from torch import Tensor
 
 from espnet_geo.audio.reading import SAMPLE_RATE
-from espnet_geo.backbones.base import (
-    NO_CHOICES,
-    Backbone,
-    Choices,
-    Fetch,
-    Loss,
-    TrainingDefaults,
-    Vocabulary,
-    padded,
-)
+from espnet_geo.backbones.base import Backbone, Fetch, Loss, TrainingDefaults, Vocabulary, padded
 from espnet_geo.backbones.espnet import files
 from espnet_geo.backbones.espnet.fast_layers import with_fast_layers
 from espnet_geo.backbones.espnet.tokens import EspnetTokens
@@ -120,7 +111,7 @@ class EspnetBackbone(Backbone):
         fetch(["*.pth", f"*{files.SAFE_WEIGHTS}"])
 
     @classmethod
-    def load(cls, folder: Path, choices: Choices) -> Self:
+    def load(cls, folder: Path, choices: Mapping[str, str]) -> Self:
         config, weights = files.espnet_files(folder)
         backbone = cls(files.read_config(config), config.parent, choices)
         backbone.load_weights(weights, config)
@@ -134,7 +125,7 @@ class EspnetBackbone(Backbone):
         self,
         config: Mapping[str, Any],
         origin: object = "the model's settings",
-        choices: Choices = NO_CHOICES,
+        choices: Mapping[str, str] = {},
     ) -> None:
         """An untrained model. `origin` names the configuration in messages."""
         self.origin = origin
@@ -157,7 +148,7 @@ class EspnetBackbone(Backbone):
             self.sample_rate = int(humanfriendly.parse_size(str(rate)))
             self.features_per_second = self.sample_rate / model.frontend.hop_length
 
-    def _build(self, config: Mapping[str, Any], choices: Choices) -> None:
+    def _build(self, config: Mapping[str, Any], choices: Mapping[str, str]) -> None:
         from espnet_geo.backbones.espnet.config import build_model, model_config  # slow to import
 
         self.config = model_config(config)

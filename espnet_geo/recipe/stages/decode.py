@@ -13,7 +13,7 @@ from espnet_geo.formats import kaldi
 from espnet_geo.formats.utterance import Utterance
 from espnet_geo.geo.places import Place, centre
 from espnet_geo.grouping import leading
-from espnet_geo.memory import release_memory
+from espnet_geo.memory import releasing_memory
 from espnet_geo.recipe import systems
 from espnet_geo.recipe.config import Section
 from espnet_geo.recipe.experiment import Experiment, Pretrained
@@ -27,16 +27,13 @@ log = logging.getLogger(__name__)
 
 
 def plan(run: Experiment) -> Iterator[Step]:
+    candidates, dev = systems.shippable(run), run.data / "dev"
     yield Step(
         "choose",
         partial(_choose, run),
-        settings=run.config.decoding
-        | {"ship": run.config.ship, "systems": list(systems.shippable(run))},
-        inputs=[
-            *systems.files_of(run, *systems.shippable(run).values()),
-            *tables_in(run.data / "dev"),
-        ],
-        bulk_inputs=speech_files(run.data / "dev"),
+        settings=run.config.decoding | {"ship": run.config.ship, "systems": list(candidates)},
+        inputs=[*systems.files_of(run, *candidates.values()), *tables_in(dev)],
+        bulk_inputs=speech_files(dev),
         folders=[systems.choice_file(run).parent],
     )
     speech = tables_in(run.evaluated, names=kaldi.SPEECH_TABLES)
@@ -86,8 +83,8 @@ def _choose(run: Experiment, job: Job) -> None:
     systems.choice_file(run).unlink(missing_ok=True)  # or a resumed choice would start from its own
     utterances, trials = dev_sample(run), []
     for name in systems.shippable(run):
-        trials += _trials(run, job, name, utterances)
-        release_memory()
+        with releasing_memory():
+            trials += _trials(run, job, name, utterances)
     allowed = [trial for trial in trials if run.config.ship in ("best", trial["system"])]
     best = min(allowed, key=lambda trial: trial["wer"])
     words = sum(len(utterance.text.split()) for utterance in utterances)

@@ -50,7 +50,8 @@ def plan(run: Experiment) -> Iterator[Step]:
         if names := run.backbone.family.fit_tables:
             inputs += tables_in(run.data / "train", names=names)
             where = Where.DEVICE_JOB
-        yield Step("tokens", partial(_fit_backbone, run), choices, inputs, [folder], where=where)
+        work, outputs = partial(_fit_backbone, run), [fitted_choices(run)]
+        yield Step("tokens", work, choices, inputs, [folder], outputs, where=where)
     else:
         settings = choices | {"tokens": asdict(run.config.tokens), "model": run.config.model}
         texts = [run.data / name / "text" for name in ("standard_train", "train")]

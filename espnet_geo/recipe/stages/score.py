@@ -10,7 +10,7 @@ from espnet_geo.formats import kaldi
 from espnet_geo.geo.places import Place, centre
 from espnet_geo.nn.heads import HEADS
 from espnet_geo.recipe.experiment import Experiment
-from espnet_geo.recipe.planning import SECTION, section_step, study_file
+from espnet_geo.recipe.planning import SECTION, section_step, study_file, write_provenance
 from espnet_geo.recipe.studies import atlas, cost, location, perturbation, words
 from espnet_geo.recipe.systems import (
     SYSTEMS,
@@ -19,7 +19,6 @@ from espnet_geo.recipe.systems import (
     held_out_claim,
     hyp_file,
     systems_of,
-    write_provenance,
 )
 from espnet_geo.reports.document import Document
 from espnet_geo.reports.table import Cell, ResultTable, markdown_text
@@ -108,14 +107,10 @@ def _write_page(run: Experiment, sections: Sequence[Path], absent: Sequence[str]
 
 
 def _score_step(run: Experiment) -> Step:
-    systems = systems_of(run)
-    inputs = [
-        *(hyp_file(run, name) for name in (*systems, *_outside_systems(run))),
-        *(hyp_file(run, name).with_name("coords") for name in systems if systems[name].head),
-        choice_file(run),
-        *map(run.summary, _trained(run)),
-        *_compared_records(run).values(),
-    ]
+    own = systems_of(run)
+    inputs = [hyp_file(run, name) for name in (*own, *_outside_systems(run))]
+    inputs += [hyp_file(run, name).with_name("coords") for name in own if own[name].head]
+    inputs += [choice_file(run), *map(run.summary, _trained(run)), *_compared_records(run).values()]
     if run.has_places:
         inputs.append(study_file(run, "gate_spread"))
     return section_step(run, "score", _write_section, inputs)

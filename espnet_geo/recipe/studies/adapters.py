@@ -14,11 +14,17 @@ from espnet_geo.grouping import group_by
 from espnet_geo.nn.heads import HEADS
 from espnet_geo.recipe.config import Candidate
 from espnet_geo.recipe.experiment import Experiment
-from espnet_geo.recipe.planning import model_with, speech_files, study_file, tables_in
+from espnet_geo.recipe.planning import (
+    model_with,
+    speech_files,
+    study_file,
+    tables_in,
+    write_provenance,
+)
 from espnet_geo.recipe.stages.bundle import save_bundle
 from espnet_geo.recipe.stages.lora import adapter_step
 from espnet_geo.recipe.studies.cost import time_modes, timed_speech
-from espnet_geo.recipe.systems import evaluation_set, search_of, write_provenance
+from espnet_geo.recipe.systems import evaluation_set, search_of
 from espnet_geo.reports.document import Document
 from espnet_geo.reports.table import Cell, ResultTable, interval_text, markdown_text
 from espnet_geo.scoring.evaluation import rate

@@ -13,7 +13,7 @@ from espnet_geo.files import replacing
 from espnet_geo.formats import kaldi
 from espnet_geo.geo.places import Place, centre, unwrap
 from espnet_geo.recipe.experiment import Experiment
-from espnet_geo.recipe.planning import model_with, section_step, study_file, study_step, tables_in
+from espnet_geo.recipe.planning import model_with, study_file, study_steps, tables_in
 from espnet_geo.recipe.systems import map_of
 from espnet_geo.reports.document import Document
 from espnet_geo.reports.maps import Map
@@ -94,8 +94,7 @@ def atlas_file(run: Experiment) -> Path:
 def plan(run: Experiment) -> Iterator[Step]:
     settings = {"components": run.config.studies.components, "seed": run.config.seed}
     inputs = [*model_with(run, "gloria"), *tables_in(run.data / "train")]
-    yield study_step(run, "atlas", _fit, settings, inputs)
-    yield section_step(run, "atlas_section", _write_section, [atlas_file(run)])
+    return study_steps(run, "atlas", settings, inputs, _fit, _write_section)
 
 
 def _fit(run: Experiment, _: Job) -> None:

@@ -17,11 +17,11 @@ from espnet_geo.files import files_in
 from espnet_geo.formats import kaldi
 from espnet_geo.formats.utterance import SETS
 from espnet_geo.recipe.experiment import Experiment
-from espnet_geo.recipe.planning import model_with, speech_files, tables_in
+from espnet_geo.recipe.planning import model_with, speech_files, tables_in, write_provenance
 from espnet_geo.recipe.stages.data import corpus_step, write_set
 from espnet_geo.recipe.stages.features import first_backbone, tokens_in, write_features
 from espnet_geo.recipe.stages.lora import adapter_step
-from espnet_geo.recipe.systems import search_of, write_provenance
+from espnet_geo.recipe.systems import search_of
 from espnet_geo.reports.document import Document
 from espnet_geo.reports.table import Cell, ResultTable, interval_text, markdown_text
 from espnet_geo.scoring.significance import bootstrap_interval

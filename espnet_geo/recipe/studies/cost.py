@@ -16,7 +16,7 @@ from espnet_geo.grouping import leading
 from espnet_geo.nn.heads import HEADS
 from espnet_geo.progress import progress
 from espnet_geo.recipe.experiment import Experiment
-from espnet_geo.recipe.planning import model_with, section_step, study_file, study_step
+from espnet_geo.recipe.planning import model_with, study_file, study_steps
 from espnet_geo.recipe.systems import search_of
 from espnet_geo.reports.document import Document
 from espnet_geo.reports.table import Cell, ResultTable
@@ -30,9 +30,10 @@ TIMED_SECONDS, TIMINGS = 300, 3
 
 
 def plan(run: Experiment) -> Iterator[Step]:
-    step = study_step(run, "cost", _measure, search_of(run), model_with(run, "gloria", *HEADS))
-    yield replace(step, where=Where.DEVICE_JOB)
-    yield section_step(run, "cost_section", _write_section, [study_file(run, "cost")])
+    model = model_with(run, "gloria", *HEADS)
+    steps = study_steps(run, "cost", search_of(run), model, _measure, _write_section)
+    yield replace(next(steps), where=Where.DEVICE_JOB)
+    yield from steps
 
 
 def timed_speech(run: Experiment, backbone: "Backbone") -> tuple[list[Utterance], list[np.ndarray]]:

@@ -14,7 +14,7 @@ from espnet_geo.geo.places import Place, distances_km
 from espnet_geo.grouping import group_by
 from espnet_geo.nn.heads import HEADS
 from espnet_geo.recipe.experiment import Experiment
-from espnet_geo.recipe.planning import model_with, section_step, study_file, study_step
+from espnet_geo.recipe.planning import model_with, study_file, study_steps
 from espnet_geo.recipe.systems import map_of
 from espnet_geo.reports.document import Document
 from espnet_geo.reports.figures import COLOURS, GREY, MARKERS, legend_keys
@@ -30,9 +30,8 @@ SECONDS_PER_SPEAKER = 180
 
 
 def plan(run: Experiment) -> Iterator[Step]:
-    settings = {"durations": run.config.studies.durations}
-    yield study_step(run, "location", _measure, settings, model_with(run, *HEADS))
-    yield section_step(run, "location_section", _write_section, [study_file(run, "location")])
+    settings, model = {"durations": run.config.studies.durations}, model_with(run, *HEADS)
+    return study_steps(run, "location", settings, model, _measure, _write_section)
 
 
 def _stretches(

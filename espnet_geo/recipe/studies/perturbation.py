@@ -10,7 +10,7 @@ from espnet_geo.formats import kaldi
 from espnet_geo.geo.area import area_around, read_boundary
 from espnet_geo.geo.places import distances_km
 from espnet_geo.recipe.experiment import Experiment
-from espnet_geo.recipe.planning import model_with, section_step, study_file, study_step
+from espnet_geo.recipe.planning import model_with, study_file, study_steps
 from espnet_geo.recipe.systems import SYSTEMS, hyp_file, search_of
 from espnet_geo.reports.document import Document
 from espnet_geo.reports.figures import COLOURS, GREY, MARKERS
@@ -27,10 +27,8 @@ log = logging.getLogger(__name__)
 def plan(run: Experiment) -> Iterator[Step]:
     settings = search_of(run) | {"radii_km": run.config.studies.radii_km, "seed": run.config.seed}
     area = run.boundary or run.data / "all" / "utt2coords"
-    yield study_step(run, "perturbation", _measure, settings, [*model_with(run, "gloria"), area])
-    results = study_file(run, "perturbation")
-    inputs = [results, *sorted(results.parent.glob("text.*")), hyp_file(run, ORACLE)]
-    yield section_step(run, "perturbation_section", _write_section, inputs)
+    inputs = [*model_with(run, "gloria"), area, hyp_file(run, ORACLE)]
+    return study_steps(run, "perturbation", settings, inputs, _measure, _write_section)
 
 
 def _measure(run: Experiment, job: Job) -> None:

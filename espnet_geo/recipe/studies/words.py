@@ -16,7 +16,7 @@ from espnet_geo.files import read_json, write_json
 from espnet_geo.formats import kaldi
 from espnet_geo.geo.places import Place
 from espnet_geo.recipe.experiment import Experiment
-from espnet_geo.recipe.planning import model_with, section_step, study_file, study_step
+from espnet_geo.recipe.planning import model_with, study_file, study_steps
 from espnet_geo.recipe.studies.atlas import Atlas, atlas_file, by_region
 from espnet_geo.recipe.systems import SYSTEMS, hyp_file, search_of
 from espnet_geo.reports.document import Document
@@ -43,11 +43,11 @@ SOUNDS = sorted(
 
 
 def plan(run: Experiment) -> Iterator[Step]:
-    settings = search_of(run) | {"utterances": run.config.studies.word_utterances}
-    model = [*model_with(run, "gloria"), atlas_file(run)]
-    yield study_step(run, "words", _measure, settings, model)
-    inputs = [study_file(run, "words"), atlas_file(run), hyp_file(run, ORACLE)]
-    yield section_step(run, "words_section", _write_section, inputs)
+    studies = run.config.studies
+    # With the atlas's own setting, so that the two go stale together.
+    settings = {"utterances": studies.word_utterances, "components": studies.components}
+    inputs = [*model_with(run, "gloria"), atlas_file(run), hyp_file(run, ORACLE)]
+    return study_steps(run, "words", search_of(run) | settings, inputs, _measure, _write_section)
 
 
 def without_component(whole: "Once[Recognizer]", atlas: Atlas, component: int) -> "Recognizer":
