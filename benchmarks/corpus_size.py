@@ -5,19 +5,16 @@ Run it as `python -m benchmarks.corpus_size`.
 """
 
 import argparse
-import os
 import shutil
 import struct
-import subprocess
-import sys
 import tempfile
-import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from random import Random
 
 from benchmarks import corpus_forms as forms
+from benchmarks.measure import Cost, run_command
 from espnet_geo.corpus.demo.lexicon import LEXICON
 from espnet_geo.formats import kaldi
 from espnet_geo.formats.utterance import Utterance
@@ -76,20 +73,12 @@ WRITERS: dict[str, Callable[[Path, list[Utterance]], Path]] = {
 }
 
 
-def measure(corpus: Path, work: Path) -> tuple[float, float]:
-    """Seconds, and the peak memory of the largest process in GB."""
+def measure(corpus: Path, work: Path) -> Cost:
     work.mkdir()
-    (work / "conf.yaml").write_text(
-        "{extends: demo, join_seconds: 0, demo: {standard_recordings: 2}}"
-    )
-    flags = ["--corpus", corpus, "--work_dir", work, "--config", work / "conf.yaml"]
-    command = [sys.executable, "-m", "espnet_geo.bin.cli", "run", "--stop_stage", "2", *flags]
-    started = time.perf_counter()
-    with (work / "log").open("w") as log:
-        _, status, usage = os.wait4(subprocess.Popen(command, stderr=log).pid, 0)  # type: ignore[arg-type]
-    if status:
-        sys.exit((work / "log").read_text())
-    return time.perf_counter() - started, usage.ru_maxrss / 1e6
+    config = work / "conf.yaml"
+    config.write_text("{extends: demo, join_seconds: 0, demo: {standard_recordings: 2}}")
+    flags = ["--corpus", corpus, "--work_dir", work, "--config", config]
+    return run_command("run", "--stop_stage", 2, *flags)
 
 
 def main() -> None:
@@ -101,13 +90,9 @@ def main() -> None:
     for form in args.forms:
         for recordings in args.recordings:
             folder = Path(tempfile.mkdtemp())
-            # A child does the writing, or its memory would count towards the measured process.
-            if not (child := os.fork()):
-                WRITERS[form](folder / "corpus", invent(recordings, folder / "corpus"))
-                os._exit(0)
-            os.waitpid(child, 0)
+            WRITERS[form](folder / "corpus", invent(recordings, folder / "corpus"))
             corpus = next((folder / "corpus").glob("m.*"), folder / "corpus")
-            seconds, peak = measure(corpus, folder / "work")
+            seconds, peak, _ = measure(corpus, folder / "work")
             turns = recordings * TURNS_PER_RECORDING
             print(f"| {form} | {turns:,} | {seconds:.1f} | {peak:.2f} |", flush=True)
             shutil.rmtree(folder)

@@ -20,7 +20,7 @@ model:
     macaron_style: true
     cnn_module_kernel: 9
     rel_pos_type: latest
-    # Few utterances are heard twice, and dropout is slow on a processor.
+    # Few utterances are heard twice, and dropout is slow on a CPU.
     dropout_rate: 0.0
     positional_dropout_rate: 0.0
   decoder: transformer
