@@ -47,8 +47,7 @@ def training_regions(run: Experiment) -> dict[Place, str]:
 
 def untrained_adapters(run: Experiment, backbone: Backbone, options: Section) -> Adapters:
     settings = AdapterSettings(**options["low_rank"])
-    rule = rule_named(settings.rule)
-    regions = training_regions(run) if rule.needs_place or run.continues_adapters else {}
+    rule, regions = rule_named(settings.rule), training_regions(run)
     if rule.needs_place and not regions:
         raise InputError(f"{settings.rule} needs a corpus with more places; leave it out")
     usual = list(rule.usual_targets or backbone.default_targets)
