@@ -133,7 +133,7 @@ class Backbone(ABC):
     takes_features = False
     max_seconds: float = MAX_SECONDS
     stride: int  # feature frames for each of the encoder
-    _unpacked: tuple[str, ...] = ()  # how the paths of other linear layers start
+    _unpacked: tuple[str, ...] = ()  # prefixes of the linear layers that need no packed weight
     _memories: int  # cross-attentions in the decoder
     batch_bytes = 160_000_000  # on a CPU, larger batches are no faster
     padded_features = 0  # what every utterance is padded to
@@ -310,7 +310,7 @@ class Backbone(ABC):
         return weight.dtype
 
     def to(self, device: str, precision: str = "float32") -> Self:
-        """For inference. Features stay in float32."""
+        """For inference. The `float32_parts` keep their precision."""
         dtype, self.precision = dtype_for(precision, device), precision
         for name, part in self.model.to(device).named_children():
             if name not in self.float32_parts:

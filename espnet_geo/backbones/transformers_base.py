@@ -13,8 +13,8 @@ from espnet_geo.files import copy_file, read_json
 from espnet_geo.nn.weights import State, load_strictly, read_weights, write_weights
 
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
-# In the order that transformers prefers them. An index lists the shards.
 _PICKLED = "pytorch_model.bin"
+# In the order that transformers prefers them. An index lists the shards.
 _WEIGHT_FORMS = (WEIGHTS, f"{WEIGHTS}.index.json", _PICKLED, f"{_PICKLED}.index.json")
 _SIDE_FILES = (
     CONFIG, "generation_config.json", "preprocessor_config.json", "processor_config.json",

@@ -71,9 +71,8 @@ def _load(args: argparse.Namespace) -> "Recognizer":
     from espnet_geo.nn.device import device_for
 
     choices = (args.dtype, args.head, args.language, args.decoder)
-    return espnet_geo.load(
-        args.model, device_for(args.ngpu), *choices, **flags.given(args, SearchOptions)
-    )
+    search = flags.given(args, SearchOptions)
+    return espnet_geo.load(args.model, device_for(args.ngpu), *choices, **search)
 
 
 def _transcribe(args: argparse.Namespace) -> None:

@@ -79,17 +79,14 @@ def convert_recordings(
         conversion = Conversion(audio, channel, _target(group[0], folder))
         if isinstance(audio, Path):
             with findings.on(*group), reading.open_audio(audio) as sound:
-                is_plain = (
-                    sound.file is not None
-                    and sound.rate == reading.SAMPLE_RATE
-                    and sound.channels == 1
-                )
-                if is_plain and _PLAIN_PATH.fullmatch(str(audio)):
+                is_plain = (sound.rate, sound.channels) == (reading.SAMPLE_RATE, 1)
+                if is_plain and sound.file is not None and _PLAIN_PATH.fullmatch(str(audio)):
                     _settle(group, audio, sound.seconds, findings)
                     continue
                 if not conversion.target.exists():
                     size, seconds = size + audio.stat().st_size, seconds + sound.seconds
-        conversions.setdefault(conversion, []).extend(group)
+        if not all(map(findings.is_faulty, group)):
+            conversions.setdefault(conversion, []).extend(group)
     require_space(folder, 2 * reading.SAMPLE_RATE * seconds, "the recordings")
     for conversion, result in attempt_all(Conversion.run, list(conversions), nj, "audio", size):
         if isinstance(result, InputError):

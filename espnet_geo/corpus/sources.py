@@ -19,6 +19,7 @@ from espnet_geo.formats.utterance import SET_NAMES, Utterance
 from espnet_geo.grouping import group_by
 
 KALDI, MANIFEST = "Kaldi", "manifest"
+_BESIDE_FOLIA = ("*.eaf", "*.TextGrid")
 ReadingChoices = dict[str, str]
 
 
@@ -49,7 +50,8 @@ def _list_untranscribed(paths: Iterable[Path], used: Collection[Path], findings:
         findings.dropped.append(Dropped(UNTRANSCRIBED, str(path), 1, seconds))
 
 
-def _unused(table: kaldi.Table, used: set[str], reason: str) -> list[Dropped]:
+def _unused(path: Path, used: set[str], reason: str) -> list[Dropped]:
+    table = kaldi.Table(path)
     return [Dropped(reason, f"{table.where(key)}: {key}") for key in sorted(table.keys() - used)]
 
 
@@ -131,21 +133,15 @@ class CorpusFiles:
             turns = reader.read(self.files, nj)
             _list_untranscribed(self.searched(options), reader.audio, findings)
             if self.format == "FoLiA" and not options.include:
-                others = (
-                    p
-                    for kind in ("*.eaf", "*.TextGrid")
-                    for p in find_transcripts(self.source, kind)
-                )
+                others = [p for kind in _BESIDE_FOLIA for p in find_transcripts(self.source, kind)]
                 findings.dropped += [Dropped("file beside FoLiA", str(path), 0) for path in others]
             tiers = options.tiers or sorted(reader.tiers)
             return turns, {"layer": ", ".join(sorted(reader.layers)), "tiers": ", ".join(tiers)}
         if self.speakers:
             for group in group_by(turns, lambda turn: (turn.recording, turn.speaker)).values():
-                files = [path.name for path in files_behind(group[0].audio)]
+                names = [group[0].recording, *(path.name for path in files_behind(group[0].audio))]
                 with findings.on(*group):
-                    describe(
-                        group, speakers.row_for([group[0].recording, *files], [group[0].speaker])
-                    )
+                    describe(group, speakers.row_for(names, [group[0].speaker]))
         return turns, {}
 
     def _read_kaldi(self, findings: Findings, with_places: bool) -> list[Utterance]:
@@ -157,15 +153,10 @@ class CorpusFiles:
                 for turn in read:
                     turn.subset = SET_NAMES[folder.name]
             if len(findings.messages) == faults:
-                texts = kaldi.Table(folder / "text")
-                findings.dropped += _unused(
-                    texts, {turn.id for turn in read}, "text without speech"
-                )
+                ids, recordings = {t.id for t in read}, {t.recording for t in read}
+                findings.dropped += _unused(folder / "text", ids, "text without speech")
                 if all((folder / name).exists() for name in ("segments", "wav.scp")):
-                    recordings = kaldi.Table(folder / "wav.scp")
-                    findings.dropped += _unused(
-                        recordings, {t.recording for t in read}, UNTRANSCRIBED
-                    )
+                    findings.dropped += _unused(folder / "wav.scp", recordings, UNTRANSCRIBED)
             turns += read
         by_id: dict[str, Utterance] = {}
         by_recording: dict[str, Utterance] = {}

@@ -26,8 +26,8 @@ PADDING_SECONDS = 0.15  # what a codec may add to the length
 LEAST_OVERLAP_SECONDS = 0.05  # neighbouring turns may touch
 
 
-class TrainedRecording(NamedTuple):
-    """Stretches of one recording."""
+class TrainedSpans(NamedTuple):
+    """Parts of one recording."""
 
     seconds: float
     contour: int  # a bit for each step along the recording: whether the level rises
@@ -38,31 +38,30 @@ def _contour(levels: Sequence[float]) -> int:
     return int.from_bytes(np.packbits(np.diff(levels) > 0).tobytes())
 
 
-def _describe(turns: Sequence[Utterance]) -> TrainedRecording:
+def _describe(turns: Sequence[Utterance]) -> TrainedSpans:
     spans = [(round(turn.start, 3), round(turn.start + turn.seconds, 3)) for turn in turns]
     if not (audio := turns[0].audio):
         frames = load_features(turns[0].features).mean(axis=1)
         probes = np.linspace(0, len(frames) - 1, CONTOUR_BITS + 1).astype(int)
-        return TrainedRecording(
-            len(frames) / FEATURES_PER_SECOND, _contour(frames[probes].tolist()), spans
-        )
+        seconds = len(frames) / FEATURES_PER_SECOND
+        return TrainedSpans(seconds, _contour(frames[probes].tolist()), spans)
     with seekable(audio) as sound:
         step, levels = sound.frames // (CONTOUR_BITS + 1), []
         for probe in range(CONTOUR_BITS + 1):
             sound.seek(probe * step)
             samples = sound.read(min(step, round(PROBE_SECONDS * sound.samplerate)))
             levels.append(float(np.square(samples).sum()))
-        return TrainedRecording(round(seconds_of(sound), 3), _contour(levels), spans)
+        return TrainedSpans(round(seconds_of(sound), 3), _contour(levels), spans)
 
 
-def _by_recording(turns: Sequence[Utterance]) -> Iterator[tuple[list[Utterance], TrainedRecording]]:
+def _by_recording(turns: Sequence[Utterance]) -> Iterator[tuple[list[Utterance], TrainedSpans]]:
     for own in group_by(turns, lambda turn: turn.audio or turn.features).values():
         yield own, _describe(own)
 
 
 @dataclass(frozen=True)
 class TrainedSpeech:
-    recordings: Sequence[TrainedRecording] = ()
+    recordings: Sequence[TrainedSpans] = ()
 
     @classmethod
     def read(cls, folder: Path) -> Self:
@@ -72,7 +71,7 @@ class TrainedSpeech:
         rows = read_json(path)
         try:
             recordings = [
-                TrainedRecording(
+                TrainedSpans(
                     float(seconds), int(contour, 16), [(start, end) for start, end in spans]
                 )
                 for seconds, contour, spans in rows["recordings"]
@@ -90,7 +89,7 @@ class TrainedSpeech:
         for recording in (*self.recordings, *(recording for _, recording in _by_recording(turns))):
             spans.setdefault((recording.seconds, recording.contour), set()).update(recording.spans)
         return TrainedSpeech(
-            [TrainedRecording(*key, sorted(own)) for key, own in sorted(spans.items())]
+            [TrainedSpans(*key, sorted(own)) for key, own in sorted(spans.items())]
         )
 
     def among(self, turns: Sequence[Utterance]) -> set[str]:
@@ -101,9 +100,8 @@ class TrainedSpeech:
         contours = np.array([recording.contour for recording in known], np.uint64)
         found = set()
         for own, recording in _by_recording(turns):
-            first, last = lengths.searchsorted(
-                recording.seconds + np.array([-1, 1]) * PADDING_SECONDS
-            )
+            alike = recording.seconds - PADDING_SECONDS, recording.seconds + PADDING_SECONDS
+            first, last = lengths.searchsorted(alike)
             wrong_bits = np.bitwise_count(contours[first:last] ^ np.uint64(recording.contour))
             same = first + np.flatnonzero(wrong_bits <= MOST_WRONG_BITS)
             starts, ends = np.reshape([span for n in same for span in known[n].spans], (-1, 2)).T

@@ -56,9 +56,7 @@ class Experiment:
         if flags and not self.corpus:
             raise InputError(f"--{flags[0]} says how to read a corpus; give one with --corpus")
         if self.language and not any("language" in m.family.choice_names for m in self.models):
-            raise InputError(
-                "--language is for a multilingual model, such as Whisper; leave it out"
-            )
+            raise InputError("--language is for a multilingual model; leave it out")
         if self.resources.num_nodes > 1 and self.resources.ngpu and not self.resources.slurm:
             raise InputError("--num_nodes with GPUs needs --slurm")
         composes = bool(self.config.composition.composed_per_recorded)
@@ -123,7 +121,7 @@ class Experiment:
         return [self.exp / stage / name for name in names]
 
     def part(self, stage: str) -> Path:
-        """The file of a stage that trains adapters or the head."""
+        """The weights that a stage trains: its adapters, or its head."""
         return self.exp / stage / ("head.safetensors" if stage in HEADS else "adapters.safetensors")
 
     def summary(self, stage: str) -> Path:

@@ -109,10 +109,8 @@ def choice_text(run: Experiment) -> str:
     rows: list[list[Cell]] = []
     for trial in choice["trials"]:
         search = ", ".join(f"{name} {value}" for name, value in trial["search"].items())
-        title, mark = (
-            systems_of(run)[trial["system"]].title,
-            "yes" if trial == choice["chosen"] else None,
-        )
+        mark = "yes" if trial == choice["chosen"] else None
+        title = systems_of(run)[trial["system"]].title
         rows.append([title, search or "as set", trial["wer"], mark])
     why = "did best" if run.config.ship == "best" else "the configuration names, and how it did"
     table = ResultTable(["System", "Search", "WER on dev", "In the bundle"], rows).markdown()

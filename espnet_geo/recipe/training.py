@@ -82,8 +82,7 @@ def train(
         facts = {"space": two[len(one) : -len(one)], "max_seconds": backbone.max_seconds}
         facts["features_per_second"] = backbone.features_per_second
         options = options | {"mixture": options["mixture"] | facts}
-    distribution = distributed_options(job)
-    options = backbone.trainer_settings() | options | distribution
+    options = backbone.trainer_settings() | options | distributed_options(job)
     weights = task.train(options, run.exp / job.step / "espnet", features[0], features[1])
     if job.group.is_main_process:
         load_strictly(learning, read_weights(weights)[0], weights, job.step)

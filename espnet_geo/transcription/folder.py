@@ -6,6 +6,7 @@ import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from itertools import chain, count
 from pathlib import Path
 from typing import Any, Self
@@ -15,6 +16,8 @@ from espnet_geo.files import locked, read_json, short_digest, write_text
 from espnet_geo.formats.readers import read_annotations
 from espnet_geo.text import clean_text
 from espnet_geo.transcription.inputs import Recording
+
+_digest = partial(short_digest, letters=drafts.DIGEST_LETTERS)
 
 log = logging.getLogger(__name__)
 
@@ -72,12 +75,9 @@ class OutputFolder:
     def record_earlier_drafts(self, name: str) -> None:
         """Complete a record that has only the last draft, before that is superseded too."""
         if (progress := self.progress(name)) and drafts.EARLIER not in progress:
-            edited = (
-                t for path in drafts.superseded(self.path, name) for t in read_annotations(path)
-            )
-            digests = {
-                digest for annotation in edited for digest in drafts.inherited_drafts(annotation)
-            }
+            paths = drafts.superseded(self.path, name)
+            edited = chain.from_iterable(map(read_annotations, paths))
+            digests = set(chain.from_iterable(map(drafts.inherited_drafts, edited)))
             self.keep_progress(name, progress | {drafts.EARLIER: sorted(digests)})
 
     def keep_progress(self, name: str, progress: dict[str, Any]) -> None:
@@ -93,14 +93,12 @@ class OutputFolder:
 
     def write(self, name: str, suffix: str, text: str) -> Path:
         """Under the next free name, if a person has made or edited the file that is there."""
-        new = short_digest(text.encode(), drafts.DIGEST_LETTERS)
+        new = _digest(text.encode())
         for mark in drafts.draft_marks():
             digests = self._digests(path := self.path / f"{name}{mark}{suffix}")
             if not os.path.lexists(path):
                 break
-            there = (
-                short_digest(path.read_bytes(), drafts.DIGEST_LETTERS) if path.is_file() else None
-            )
+            there = _digest(path.read_bytes()) if path.is_file() else None
             if there == new or (there not in digests and new in digests):
                 return path  # there is nothing new to tell its editor
             if there in digests:

@@ -25,11 +25,8 @@ MOST_LANDMARKS = 60
 
 
 def plan(run: Experiment) -> Iterator[Step]:
-    inputs = [
-        *run.note_files,
-        systems.choice_file(run),
-        *systems.files_of(run, *systems.shippable(run).values()),
-    ]
+    candidates = systems.files_of(run, *systems.shippable(run).values())
+    inputs = [*run.note_files, systems.choice_file(run), *candidates]
     if run.has_places:
         inputs += map(run.part, HEADS)
     inputs += [*run.start_files, *tables_in(run.data / "train", run.data / "dev")]

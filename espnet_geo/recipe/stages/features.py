@@ -71,12 +71,13 @@ def plan(run: Experiment) -> Iterator[Step]:
 
 def _fit_backbone(run: Experiment, job: Job) -> None:
     from espnet_geo.backbones.loading import load_backbone
+    from espnet_geo.bundle import INDEX
 
     assert run.backbone
     backbone = load_backbone(run.backbone.folder, run.choices_for(run.backbone))
     train = kaldi.read_directory(run.data / "train")
     write_json(fitted_choices(run), choices := backbone.to(job.device).fit_to(train))
-    is_bundle = any(path.name == "bundle.json" for path in run.backbone.bundle_files)
+    is_bundle = any(path.name == INDEX for path in run.backbone.bundle_files)
     if is_bundle and choices and first_backbone(run).fingerprint != backbone.fingerprint:
         raise InputError(
             f"{run.backbone.name}: this corpus needs new {min(choices)}, which a bundle cannot "

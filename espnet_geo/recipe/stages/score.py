@@ -9,17 +9,10 @@ from espnet_geo.files import copy_file, files_in, read_json, read_text
 from espnet_geo.formats import kaldi
 from espnet_geo.geo.places import Place, centre
 from espnet_geo.nn.heads import HEADS
+from espnet_geo.recipe import systems
 from espnet_geo.recipe.experiment import Experiment
 from espnet_geo.recipe.planning import SECTION, section_step, study_file, write_provenance
 from espnet_geo.recipe.studies import atlas, cost, location, perturbation, words
-from espnet_geo.recipe.systems import (
-    SYSTEMS,
-    choice_file,
-    choice_text,
-    held_out_claim,
-    hyp_file,
-    systems_of,
-)
 from espnet_geo.reports.document import Document
 from espnet_geo.reports.table import Cell, ResultTable, markdown_text
 from espnet_geo.scoring import tables
@@ -43,12 +36,12 @@ def add_outside(run: Experiment, hyp_files: Mapping[str, Path]) -> None:
     """Take in other systems' hypotheses, by name. They stay in the tables of later runs."""
     for name, path in hyp_files.items():
         References(run.evaluated / "text").hypotheses(path)
-        copy_file(path, hyp_file(run, name))
+        copy_file(path, systems.hyp_file(run, name))
 
 
 def _outside_systems(run: Experiment) -> list[str]:
     found = (path.parents[1].name for path in run.exp.glob("decode/*/1best_recog/text"))
-    return sorted(set(found) - SYSTEMS.keys())
+    return sorted(set(found) - systems.SYSTEMS.keys())
 
 
 def _trained(run: Experiment) -> dict[str, str]:
@@ -107,10 +100,14 @@ def _write_page(run: Experiment, sections: Sequence[Path], absent: Sequence[str]
 
 
 def _score_step(run: Experiment) -> Step:
-    own = systems_of(run)
-    inputs = [hyp_file(run, name) for name in (*own, *_outside_systems(run))]
-    inputs += [hyp_file(run, name).with_name("coords") for name in own if own[name].head]
-    inputs += [choice_file(run), *map(run.summary, _trained(run)), *_compared_records(run).values()]
+    own = systems.systems_of(run)
+    inputs = [systems.hyp_file(run, name) for name in (*own, *_outside_systems(run))]
+    inputs += [systems.hyp_file(run, name).with_name("coords") for name in own if own[name].head]
+    inputs += [
+        systems.choice_file(run),
+        *map(run.summary, _trained(run)),
+        *_compared_records(run).values(),
+    ]
     if run.has_places:
         inputs.append(study_file(run, "gate_spread"))
     return section_step(run, "score", _write_section, inputs)
@@ -133,17 +130,17 @@ def _write_section(page: Document, run: Experiment, test: EvaluationSet) -> None
 
 
 def _entries(run: Experiment, test: EvaluationSet) -> Iterator[tuple[str, Entry]]:
-    for name, system in systems_of(run).items():
+    for name, system in systems.systems_of(run).items():
         places: dict[str, Place] | None = None
         if system.head:
-            coords = kaldi.Table(hyp_file(run, name).with_name("coords"))
+            coords = kaldi.Table(systems.hyp_file(run, name).with_name("coords"))
             places = {key: kaldi.place_in(coords, key) for key in coords}
         elif system.places == "centre":
             middle = centre({utterance.known_place for utterance in test.train})
             places = {utterance.id: middle for utterance in test.utterances}
-        yield name, Entry(system.title, test.score(hyp_file(run, name)), places)
+        yield name, Entry(system.title, test.score(systems.hyp_file(run, name)), places)
     for name in _outside_systems(run):
-        yield name, Entry(f"{name} (outside)", test.score(hyp_file(run, name)))
+        yield name, Entry(f"{name} (outside)", test.score(systems.hyp_file(run, name)))
 
 
 def _write_summary(page: Document, run: Experiment, test: EvaluationSet, entries: Entries) -> None:
@@ -155,7 +152,7 @@ def _write_summary(page: Document, run: Experiment, test: EvaluationSet, entries
         f"Error rates are in percent, on the {run.config.evaluate_on} set: "
         f"{test.words.sum():,} words in {len(test.utterances):,} utterances, "
         f"by {test.speakers.max() + 1} speakers{origin}.\n"
-        f"{held_out_claim(run, run.config.evaluate_on)} Text is normalised with "
+        f"{systems.held_out_claim(run, run.config.evaluate_on)} Text is normalised with "
         f"`{test.references.normaliser}`.",
     )
     page.table("summary", tables.main_table(test, entries))
@@ -164,7 +161,7 @@ def _write_summary(page: Document, run: Experiment, test: EvaluationSet, entries
             "There are too few places with coordinates to learn from and hold out, so the adapters "
             "are plain LoRA, and nothing locates a speaker.\n"
             "Intervals come from resampling speakers, and mean little where those are few.",
-            choice_text(run),
+            systems.choice_text(run),
         )
         return
     page.say(
@@ -172,7 +169,7 @@ def _write_summary(page: Document, run: Experiment, test: EvaluationSet, entries
         'beyond the paper; "by speaker" hears\nup to 60 s of the speaker, which no other row does. '
         "The gap is that from LoRA to GLoRIA at the true place, if GLoRIA leads.\n"
         "Intervals come from resampling speakers.",
-        choice_text(run),
+        systems.choice_text(run),
     )
 
 

@@ -12,15 +12,9 @@ from espnet_geo.formats.utterance import Utterance
 from espnet_geo.geo.places import Place, centre
 from espnet_geo.grouping import group_by
 from espnet_geo.nn.heads import HEADS
+from espnet_geo.recipe import planning
 from espnet_geo.recipe.config import Candidate
 from espnet_geo.recipe.experiment import Experiment
-from espnet_geo.recipe.planning import (
-    model_with,
-    speech_files,
-    study_file,
-    tables_in,
-    write_provenance,
-)
 from espnet_geo.recipe.stages.bundle import save_bundle
 from espnet_geo.recipe.stages.lora import adapter_step
 from espnet_geo.recipe.studies.cost import time_modes, timed_speech
@@ -45,14 +39,14 @@ def _training_of(run: Experiment, candidate: Candidate) -> Step:
         if options == run.config.adapter_options(Candidate(rule)):
             return adapter_step(run, rule, options)
     step = adapter_step(run, f"adapter_{candidate.label}", options)
-    regions = tables_in(run.data / "train", names=["utt2region"])
+    regions = planning.tables_in(run.data / "train", names=["utt2region"])
     return replace(step, inputs=[*step.inputs, *regions])
 
 
 def plan(run: Experiment) -> Iterator[Step]:
     candidates, folder = run.config.compare_adapters, run.exp / "adapters"
     heads = [path for path in map(run.part, HEADS) if run.has_places and path.exists()]
-    tables = tables_in(run.evaluated, run.data / "train")
+    tables = planning.tables_in(run.evaluated, run.data / "train")
     for candidate in candidates:
         yield (training := _training_of(run, candidate))
         part, own = run.part(training.name), folder / candidate.label
@@ -60,13 +54,13 @@ def plan(run: Experiment) -> Iterator[Step]:
             f"decode_adapter_{candidate.label}",
             partial(_evaluate, run, part, heads, own),
             settings=search_of(run),
-            inputs=[*model_with(run, training.name), *heads, *tables],
-            bulk_inputs=speech_files(run.evaluated),
+            inputs=[*planning.model_with(run, training.name), *heads, *tables],
+            bulk_inputs=planning.speech_files(run.evaluated),
             folders=[own],
         )
     labels = [candidate.label for candidate in candidates]
     decoded = files_in(*(folder / label / "decode" for label in labels))
-    work, timing = partial(_time, run, labels), study_file(run, "adapters")
+    work, timing = partial(_time, run, labels), planning.study_file(run, "adapters")
     yield Step("time_adapters", work, {}, decoded, [timing.parent], where=Where.DEVICE_JOB)
     yield Step(
         "score_adapters",
@@ -132,12 +126,12 @@ def _time(run: Experiment, labels: list[str], job: Job) -> None:
         for mode, at in _modes(run, bundle, utterances).items():
             locations = [Location(at[u.id]) for u in timed] if at else None
             modes[f"{label} {mode}"] = partial(Recognizer(bundle).decode, speech, locations)
-    write_json(study_file(run, "adapters"), time_modes(job, timed, modes))
+    write_json(planning.study_file(run, "adapters"), time_modes(job, timed, modes))
 
 
 def _write_page(run: Experiment, _: Job) -> None:
     test, candidates = evaluation_set(run), run.config.compare_adapters
-    words, timing = test.by_speaker(test.words), read_json(study_file(run, "adapters"))
+    words, timing = test.by_speaker(test.words), read_json(planning.study_file(run, "adapters"))
     times, speech = timing["seconds"], timing["speech_seconds"]
     rows: list[list[Cell]] = []
     results = {}
@@ -169,5 +163,5 @@ def _write_page(run: Experiment, _: Job) -> None:
     page.say("In WER points, with speakers resampled in pairs, and NIST's matched-pair test:")
     header = ["Adapter", "Place", "Against", *DIFFERENCE]
     page.table("differences", ResultTable(header, differences))
-    write_provenance(run, page.folder)
+    planning.write_provenance(run, page.folder)
     page.write()
