@@ -23,7 +23,7 @@ from torch.utils.flop_counter import FlopCounterMode
 import espnet_geo
 from benchmarks.measure import run_python, seconds_taken
 from benchmarks.paper_size import random_bundle
-from espnet_geo.audio.reading import SAMPLE_RATE
+from espnet_geo.audio.waveform import SAMPLE_RATE
 from espnet_geo.formats.kaldi import write_table
 from espnet_geo.nn.cpu_kernels import HAS_BFLOAT16, linear
 from espnet_geo.reports.table import Cell, ResultTable

@@ -13,7 +13,8 @@ import numpy as np
 import soundfile
 
 from benchmarks.corpus_forms import write_rows
-from espnet_geo.audio.reading import SAMPLE_RATE, duration_of, to_mono
+from espnet_geo.audio.reading import as_samples, duration_of
+from espnet_geo.audio.waveform import SAMPLE_RATE
 from espnet_geo.formats.annotation import Segment
 from espnet_geo.grouping import group_by
 
@@ -60,7 +61,7 @@ def write_conversation(path: Path, clips: Sequence[Clip]) -> list[Segment]:
         for clip in clips:
             samples, rate = soundfile.read(clip.audio, dtype="float32")
             start = conversation.frames / SAMPLE_RATE
-            conversation.write(to_mono(samples, rate, SAMPLE_RATE).clip(-1, 1))
+            conversation.write(as_samples(samples, rate, SAMPLE_RATE).clip(-1, 1))
             turns.append(Segment(start, conversation.frames / SAMPLE_RATE, clip.text))
             conversation.write(np.zeros(round(PAUSE_SECONDS * SAMPLE_RATE)))
     return turns

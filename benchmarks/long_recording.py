@@ -17,7 +17,7 @@ import soxr
 
 import espnet_geo
 from benchmarks.measure import run_command, seconds_taken
-from espnet_geo.audio.reading import SAMPLE_RATE
+from espnet_geo.audio.waveform import SAMPLE_RATE
 from espnet_geo.corpus.speech import waveforms
 from espnet_geo.formats import kaldi
 from espnet_geo.formats.utterance import Utterance

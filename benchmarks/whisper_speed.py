@@ -19,7 +19,8 @@ from transformers import WhisperForConditionalGeneration, WhisperProcessor
 
 import espnet_geo
 from benchmarks.long_recording import wer
-from espnet_geo.audio.reading import SAMPLE_RATE, to_mono
+from espnet_geo.audio.reading import as_samples
+from espnet_geo.audio.waveform import SAMPLE_RATE
 from espnet_geo.hub import model_folder
 from espnet_geo.reports.table import Cell, ResultTable
 
@@ -33,7 +34,7 @@ def stretches(manifest: Path, minutes: float) -> Iterator[tuple[str, np.ndarray]
     with manifest.open(encoding="utf-8") as file:
         for clip in csv.DictReader(file, delimiter="\t"):
             samples, rate = soundfile.read(manifest.parent / clip["audio"], dtype="float32")
-            samples = np.pad(to_mono(samples, rate, SAMPLE_RATE), SAMPLE_RATE // 5)
+            samples = np.pad(as_samples(samples, rate, SAMPLE_RATE), SAMPLE_RATE // 5)
             if sum(map(len, pieces)) + len(samples) > 30 * SAMPLE_RATE:
                 yield " ".join(texts), np.concatenate(pieces)
                 if (total := total + sum(map(len, pieces))) > 60 * minutes * SAMPLE_RATE:

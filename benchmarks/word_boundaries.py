@@ -10,7 +10,8 @@ import numpy as np
 from sklearn.metrics import roc_auc_score
 
 import espnet_geo
-from espnet_geo.audio.reading import SAMPLE_RATE, to_mono
+from espnet_geo.audio.reading import as_samples
+from espnet_geo.audio.waveform import SAMPLE_RATE
 from espnet_geo.corpus.demo import synthesis as demo
 from espnet_geo.corpus.demo.dialects import pronounce
 from espnet_geo.corpus.demo.lexicon import LEXICON
@@ -71,7 +72,9 @@ class Synthesiser:
             self._espeak.espeak_SetParameter(setting, int(rng.integers(*span)), 0)
         text = demo.espeak_input([pronounce(LEXICON[w], place, rng).phonemes() for w in words])
         self._espeak.espeak_Synth(text.encode(), len(text) + 1, 0, 1, 0, PHONEME_INPUT, None, None)
-        return to_mono(np.array(self._samples, "f") / 32768, self._rate, SAMPLE_RATE), self._spans
+        return as_samples(
+            np.array(self._samples, "f") / 32768, self._rate, SAMPLE_RATE
+        ), self._spans
 
 
 def matched(utterances: list[str], heard: list[str]) -> Iterator[tuple[int, int]]:

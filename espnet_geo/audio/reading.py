@@ -1,163 +1,130 @@
-"""Recordings: files, or the output of a `wav.scp` pipe."""
+"""Recordings and arrays as the mono samples that a model takes."""
 
-import errno
-import io
-import os
-import shlex
-import subprocess
 import tempfile
-import wave
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
-from dataclasses import dataclass
-from itertools import chain, repeat, takewhile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from itertools import chain
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import Any
 
 import numpy as np
-import soundfile
 import soxr
 
+from espnet_geo.audio import vad
+from espnet_geo.audio.level import normalised, within_range
+from espnet_geo.audio.mixing import Mix
+from espnet_geo.audio.opener import Media, Source, read_at, refuse_long_recording
+from espnet_geo.audio.waveform import (
+    SAMPLE_RATE,
+    InMemory,
+    OnDisk,
+    Waveform,
+    as_pcm,
+    resampled,
+    wav_writer,
+)
 from espnet_geo.errors import InputError
 
-SAMPLE_RATE = 16_000
 # Attention needs memory in the square of the length. The paper's longest input is 60 s.
 MAX_SECONDS = 180
 # Annotation tools round their times.
 MAX_OVERSHOOT_SECONDS = 0.5
-MAX_CHANNELS = 16
-BLOCK_SAMPLES = 1 << 18
-# Other formats, such as playlists, can make FFmpeg open further files or addresses.
-_FFMPEG_FORMATS = "mp3,mov,aac,asf,amr,mpeg,avi,matroska"
+MOST_ARRAY_CHANNELS = 16
+IN_MEMORY_BYTES = 4_000_000  # of a decoded channel; a longer one goes to disk
+# By channel, where None is the mix.
+Channels = dict[int | None, Waveform]
 
 
-@dataclass(frozen=True)
-class Pipe:
-    """A shell command that writes audio. Only a `wav.scp` line can make one."""
+class _InFile(Waveform):
+    """Only what is asked for is decoded."""
 
-    command: str
+    def __init__(self, media: Media, container: Any) -> None:
+        self._media, self._container, self.rate = media, container, media.tracks[0].rate
+        self.size = round(media.seconds * self.rate)
 
-    def __str__(self) -> str:
-        return f"{self.command} |"
-
-    def run(self) -> bytes:
-        done = subprocess.run(
-            self.command, shell=True, capture_output=True, stdin=subprocess.DEVNULL
-        )
-        if done.returncode:
-            reason = " ".join(done.stderr.decode(errors="replace").split())
-            raise InputError(f"`{self}` failed with status {done.returncode}: {reason}")
-        return done.stdout
-
-
-Source = Path | Pipe
-
-
-def files_behind(source: Source | None) -> list[Path]:
-    """The files whose change would change the audio, as far as a command shows them."""
-    if not isinstance(source, Pipe):
-        return [source] if source else []
-    try:
-        return [Path(word) for word in shlex.split(source.command) if Path(word).is_file()]
-    except (ValueError, OSError):
-        return []
-
-
-class Sound(NamedTuple):
-    """An open recording."""
-
-    rate: int
-    channels: int
-    seconds: float  # by its header
-    blocks: Iterator[np.ndarray]  # (samples, channels), once from start to end
-    file: soundfile.SoundFile | None = None  # where it allows exact seeking
-
-    def check_channel(self, channel: int | None) -> None:
-        if channel and channel > self.channels:
-            raise InputError(f"channel {channel} was chosen, but the audio has {self.channels}")
+    def read(self, first: int, last: int) -> np.ndarray:
+        samples = read_at(self._container, first, last)
+        if last - first - len(samples) > MAX_OVERSHOOT_SECONDS * self.rate:
+            raise InputError(f"{self._media.source} ends before its header says; copy it again")
+        return np.pad(samples, (0, last - first - len(samples)))
 
 
 @contextmanager
-def open_audio(source: Source) -> Iterator[Sound]:
-    """The one opener, which goes by content. libsndfile reads what it can seek in exactly."""
-    if isinstance(source, Path) and not os.path.isfile(source):
-        raise InputError(f"no audio file {source}")
-    piped = source.run() if isinstance(source, Pipe) else b""
-    file = None
-    with suppress(soundfile.LibsndfileError):
-        file = soundfile.SoundFile(bytes(source) if isinstance(source, Path) else io.BytesIO(piped))
-    with file if file is not None else nullcontext():
-        # It garbles the start of each block of an MP3, and cuts off one with no length tag.
-        if file is None or file.format == "MP3":
-            with source.open("rb") if isinstance(source, Path) else io.BytesIO(piped) as data:
-                yield from _open_with_ffmpeg(source, data)
-            return
-        blocks = (file.read(BLOCK_SAMPLES, "float32", always_2d=True) for _ in repeat(None))
-        try:
-            rate, seconds = file.samplerate, seconds_of(file)
-            yield Sound(rate, file.channels, seconds, takewhile(len, blocks), file)
-        except soundfile.LibsndfileError as error:
-            raise InputError(f"cannot read {source} as audio: {error.error_string}") from error
+def _channels(media: Media, rate: int, scratch: Path | None = None) -> Iterator[list[OnDisk]]:
+    """Every channel of every track, decoded at `rate` and equally long."""
+    refuse_long_recording(media.seconds)
+    with ExitStack() as stack:
+
+        def empty() -> OnDisk:
+            folder = str(scratch) if scratch else None
+            file = stack.enter_context(tempfile.SpooledTemporaryFile(IN_MEMORY_BYTES, dir=folder))
+            return OnDisk(file, rate)
+
+        channels = []
+        for track in media.tracks:
+            own = [empty() for _ in range(track.channels)]
+            resampler = soxr.ResampleStream(track.rate, rate, track.channels)
+            for block in chain(media.blocks(track), [np.zeros((0, track.channels), np.float32)]):
+                if not np.isfinite(block).all():
+                    block = np.nan_to_num(block, posinf=0, neginf=0)
+                if track.rate != rate:
+                    block = resampler.resample_chunk(block, last=not len(block))
+                for channel, samples in zip(own, block.T, strict=True):
+                    channel.append(samples)
+            channels += own
+        size = max(channel.size for channel in channels)
+        for channel in channels:
+            channel.size = size
+        yield channels
 
 
-def _open_with_ffmpeg(source: Source, data: IO[bytes]) -> Iterator[Sound]:
-    import av  # slow to import
-
-    try:
-        with av.open(data, "r", options={"format_whitelist": _FFMPEG_FORMATS}) as container:
-            if not container.streams.audio:
-                raise InputError(f"{source} has no sound track")
-            track: Any = container.streams.audio[0]
-            codec, seconds = track.codec_context, (container.duration or 0) / av.time_base
-            yield Sound(codec.rate, codec.channels, seconds, _ffmpeg_blocks(track, codec.rate))
-    except (av.FFmpegError, OSError) as error:
-        if error.errno == errno.ENOSPC:  # of the caller's writing
-            raise
-        raise InputError(f"cannot read {source} as audio: {error.strerror}") from error
-
-
-def _ffmpeg_blocks(track: Any, rate: int) -> Iterator[np.ndarray]:
-    import av
-
-    gather = av.AudioResampler("fltp", rate=rate, frame_size=BLOCK_SAMPLES)
-    for packet in track.container.demux(track):
-        try:
-            frames = packet.decode()
-        except av.InvalidDataError:  # a tag, or a frame that players skip too
-            continue
-        try:
-            gathered = [block for frame in frames for block in gather.resample(frame)]
-        except ValueError as error:
-            raise InputError("the rate or the channels change midway; convert it to WAV") from error
-        yield from (block.to_ndarray().T for block in gathered)
-    yield from (block.to_ndarray().T for block in gather.resample(None))
+def _one(media: Media, channels: list[OnDisk], channel: int | None) -> Waveform:
+    if channel or len(channels) == 1:
+        return channels[(channel or 1) - 1]
+    return Mix(channels, [track.number for track in media.tracks for _ in range(track.channels)])
 
 
 @contextmanager
-def seekable(source: Source, rate: int = SAMPLE_RATE) -> Iterator[soundfile.SoundFile]:
-    """Audio to seek in. One that does not allow it is first decoded, at `rate`."""
-    with open_audio(source) as sound:
-        if sound.file is not None:
-            yield sound.file
-            return
-        with tempfile.TemporaryFile() as scratch:
-            write_mono(sound, {None: scratch}, rate)
-            scratch.seek(0)
-            with soundfile.SoundFile(scratch) as decoded:
-                yield decoded
+def seekable(source: Source, rate: int = SAMPLE_RATE) -> Iterator[Waveform]:
+    """Mono audio at its own level. One that allows no exact seeking is first decoded, at `rate`."""
+    media = Media(source)
+    if media.channels == 1 and media.seeks_exactly:
+        with media.opened() as container:
+            yield _InFile(media, container)
+    else:
+        with _channels(media, rate) as channels:
+            yield _one(media, channels, None)
 
 
-def seconds_of(sound: soundfile.SoundFile) -> float:
-    return float(sound.frames / sound.samplerate)
+@contextmanager
+def whole_recording(
+    audio: Path, scratch: Path, channel: int | None = None, each_channel: bool = False
+) -> Iterator[Channels]:
+    """At 16 kHz, with the speech at the usual level, so that no gain changes a result."""
+    (media := Media(audio)).check_channel(channel)
+    with _channels(media, SAMPLE_RATE, scratch) as channels:
+        own: Channels = dict(enumerate(channels, 1))
+        if not each_channel:
+            own = {channel: _one(media, channels, channel)}
+        # One gain for all, as loudness tells a channel's own speaker from crosstalk.
+        level = max(map(vad.speech_level, own.values()))
+        yield {number: normalised(waveform, level) for number, waveform in own.items()}
+
+
+def convert(source: Source, target: Path, channel: int | None = None) -> None:
+    """Write one channel, or the mix, as 16 kHz WAV."""
+    (media := Media(source)).check_channel(channel)
+    with _channels(media, SAMPLE_RATE, target.parent) as channels, wav_writer(target) as wav:
+        for block in within_range(_one(media, channels, channel)).blocks():
+            wav.writeframesraw(as_pcm(block).tobytes())
 
 
 def duration_of(path: Path, needed: float = 0.0, channel: int | None = None) -> float:
     """A header may only estimate it, so a recording that seems under `needed` is measured."""
-    with open_audio(path) as sound:
-        sound.check_channel(channel)
-        if needed > sound.seconds + MAX_OVERSHOOT_SECONDS:
-            return sum(map(len, sound.blocks)) / sound.rate
-        return sound.seconds
+    (media := Media(path)).check_channel(channel)
+    if not media.seconds or needed > media.seconds + MAX_OVERSHOOT_SECONDS:
+        return max(sum(map(len, media.blocks(track))) / track.rate for track in media.tracks)
+    return media.seconds
 
 
 def clip_end(start: float, end: float | None, duration: float) -> float:
@@ -179,57 +146,14 @@ def refuse_too_long(seconds: float) -> None:
         )
 
 
-def to_mono(samples: np.ndarray, rate: int, target_rate: int) -> np.ndarray:
-    """Average the channels of (samples,) or (samples, channels), and resample."""
-    mono = samples if samples.ndim == 1 else samples.mean(axis=1)
-    return mono if rate == target_rate else np.asarray(soxr.resample(mono, rate, target_rate))
-
-
 def read_stretch(
-    sound: soundfile.SoundFile, rate: int, start: float = 0.0, end: float | None = None
+    waveform: Waveform, rate: int, start: float = 0.0, end: float | None = None
 ) -> np.ndarray:
-    end = clip_end(start, end, seconds_of(sound))
-    first, last = (min(round(time * sound.samplerate), sound.frames) for time in (start, end))
+    end = clip_end(start, end, waveform.seconds)
+    first, last = (min(round(time * waveform.rate), waveform.size) for time in (start, end))
     if first == last:
         return np.zeros(0, np.float32)
-    sound.seek(first)
-    return to_mono(sound.read(last - first, dtype="float32"), sound.samplerate, rate)
-
-
-def wav_writer(target: Path | IO[bytes], rate: int = SAMPLE_RATE) -> wave.Wave_write:
-    """Mono, 16 bits. With libsndfile, a full disk would pass for a fault of the source."""
-    out = wave.open(str(target) if isinstance(target, Path) else target, "wb")  # noqa: SIM115
-    out.setparams((1, 2, rate, 0, "NONE", ""))
-    return out
-
-
-def write_mono(
-    sound: Sound, targets: Mapping[int | None, Path | IO[bytes]], rate: int = SAMPLE_RATE
-) -> None:
-    """Write WAV files a block at a time. Each key is a channel, or None for the mean of all."""
-    mean = np.full(sound.channels, 1 / sound.channels, np.float32)
-    with ExitStack() as files:
-        outputs = []
-        for channel, target in targets.items():
-            sound.check_channel(channel)
-            resampler = soxr.ResampleStream(sound.rate, rate, 1)
-            outputs.append((channel, resampler, files.enter_context(wav_writer(target, rate))))
-        for block in chain(sound.blocks, [np.zeros((0, sound.channels), np.float32)]):
-            for channel, resampler, wav in outputs:
-                mono = np.nan_to_num(block[:, channel - 1] if channel else block @ mean)
-                resampled = resampler.resample_chunk(mono, last=not len(block))
-                wav.writeframesraw(as_pcm(resampled).tobytes())
-
-
-def convert(source: Source, target: Path, channel: int | None = None) -> None:
-    """Write one channel, or the mean of all, as 16 kHz WAV."""
-    with open_audio(source) as sound:
-        write_mono(sound, {channel: target})
-
-
-def as_pcm(samples: np.ndarray) -> np.ndarray:
-    """The exact inverse of reading 16-bit audio as floats."""
-    return np.asarray(np.clip(np.rint(samples * 32768), -32768, 32767), np.int16)
+    return resampled(waveform.read(first, last), waveform.rate, rate)
 
 
 def as_samples(audio: np.ndarray, rate: int, target_rate: int) -> np.ndarray:
@@ -237,12 +161,19 @@ def as_samples(audio: np.ndarray, rate: int, target_rate: int) -> np.ndarray:
     audio = np.asarray(audio)
     if audio.dtype == np.int16:
         audio = audio / 32768
-    if audio.ndim == 2 and 0 < len(audio) <= MAX_CHANNELS < audio.shape[1]:
+    if audio.ndim == 2 and 0 < len(audio) <= MOST_ARRAY_CHANNELS < audio.shape[1]:
         audio = audio.T  # torchaudio and librosa put the channels first
-    if audio.dtype.kind != "f" or audio.ndim not in (1, 2) or not rate > 0:
+    is_shaped = audio.ndim == 1 or (audio.ndim == 2 and 0 < audio.shape[1] <= MOST_ARRAY_CHANNELS)
+    if audio.dtype.kind != "f" or not is_shaped or not rate > 0:
         raise InputError(
             f"got {audio.dtype} of shape {audio.shape} at {rate} Hz; "
             "give floats in [-1, 1] or int16, as (samples,) or (samples, channels)"
         )
     refuse_too_long(len(audio) / rate)
-    return to_mono(audio.astype(np.float32), rate, target_rate)
+    audio = resampled(audio.astype(np.float32), rate, target_rate)
+    if audio.ndim == 1:
+        return audio
+    if audio.shape[1] == 1 or not np.isfinite(audio).all():
+        return np.asarray(audio.mean(axis=1))
+    channels = [InMemory(samples, target_rate) for samples in audio.T]
+    return Mix(channels, [0] * len(channels)).read(0, len(audio))

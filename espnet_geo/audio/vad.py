@@ -5,10 +5,9 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-import soundfile
-import torch
 
-from espnet_geo.audio.reading import SAMPLE_RATE
+from espnet_geo.audio.level import frame_powers, gain_for, level_of
+from espnet_geo.audio.waveform import SAMPLE_RATE, InMemory, Waveform, resampled
 
 FRAME_SAMPLES = 512  # Silero's
 # Silero starts afresh in each block. Left to run for a minute, it can drift and lose speech.
@@ -18,11 +17,15 @@ PAUSE_SECONDS, MARGIN_SECONDS, LEAST_SPEECH_SECONDS = 0.3, 0.2, 0.15
 # Each microphone hears the others' speakers too, but more faintly.
 CROSSTALK_DB, LOUDNESS_FRAMES = 6.0, 15
 
+LEVEL_BLOCKS = 30  # the speech in that many shows its level
+
 Span = tuple[float, float]
 
 
 @cache
 def _silero() -> tuple[Any, Any]:
+    import torch
+
     threads = torch.get_num_threads()
     import silero_vad  # which leaves torch one thread
 
@@ -30,15 +33,36 @@ def _silero() -> tuple[Any, Any]:
     return silero_vad, silero_vad.load_silero_vad(sequence=True)
 
 
-def _speech_probs(sound: soundfile.SoundFile, span: Span) -> np.ndarray:
+def _speech_probs(sound: Waveform, span: Span) -> np.ndarray:
     """(2, frames): the probability of speech, and the power."""
     first, last = (round(time * SAMPLE_RATE) for time in span)
-    sound.seek(first)
     parts = [np.zeros((2, 0), np.float32)]
-    for block in sound.blocks(BLOCK_FRAMES * FRAME_SAMPLES, frames=last - first, dtype="float32"):
+    for block in sound.blocks(BLOCK_FRAMES * FRAME_SAMPLES, first, last):
         power = np.add.reduceat(block**2, np.arange(0, len(block), FRAME_SAMPLES))
         parts.append(np.stack([_silero()[1].audio_forward(block), power]))
     return np.concatenate(parts, axis=1)
+
+
+def _at_own_level(block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each frame's probability of speech, whatever the block's level, and its power."""
+    powers = frame_powers(InMemory(block, SAMPLE_RATE))
+    return _silero()[1].audio_forward((block - block.mean()) * gain_for(level_of(powers))), powers
+
+
+def speech_at_any_level(sound: Waveform) -> np.ndarray:
+    """Each frame's probability of speech."""
+    blocks = sound.blocks(BLOCK_FRAMES * FRAME_SAMPLES * sound.rate // SAMPLE_RATE)
+    return np.concatenate([_at_own_level(resampled(b, sound.rate, SAMPLE_RATE))[0] for b in blocks])
+
+
+def speech_level(sound: Waveform) -> float:
+    """From speech alone, so that a test tone or a knock on the microphone does not set it."""
+    size = BLOCK_FRAMES * FRAME_SAMPLES
+    starts, powers = range(0, sound.size, size), [np.zeros(0)]
+    for start in starts[:: max(1, len(starts) // LEVEL_BLOCKS)]:
+        probs, own = _at_own_level(sound.read(start, min(start + size, sound.size)))
+        powers.append(own[probs > 0.5])
+    return level_of(np.concatenate(powers)) or level_of(frame_powers(sound))
 
 
 def _spans(speech: np.ndarray, within: Span, cap: float, longest_pause: float) -> Iterator[Span]:
@@ -62,7 +86,7 @@ def _spans(speech: np.ndarray, within: Span, cap: float, longest_pause: float) -
 
 
 def find_speech(
-    sounds: Sequence[soundfile.SoundFile], within: Span, cap: float, longest_pause: float
+    sounds: Sequence[Waveform], within: Span, cap: float, longest_pause: float
 ) -> list[list[Span]]:
     """For each channel, the stretches in which it is its own speaker who is heard."""
     speech, power = np.stack([_speech_probs(sound, within) for sound in sounds], axis=1)

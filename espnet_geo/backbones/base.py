@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
+from espnet_geo.audio.level import samples_within_range
 from espnet_geo.audio.reading import MAX_SECONDS
 from espnet_geo.corpus.speech import FEATURES_PER_SECOND, load_features, waveforms
 from espnet_geo.errors import InputError, Problems
@@ -131,6 +132,7 @@ class Backbone(ABC):
     choice = ""  # what was chosen at loading, such as a language
     precision = "float32"
     takes_features = False
+    keeps_level = False  # even of very quiet or loud audio, as stock ESPnet does
     max_seconds: float = MAX_SECONDS
     stride: int  # feature frames for each of the encoder
     _unpacked: tuple[str, ...] = ()  # prefixes of the linear layers that need no packed weight
@@ -237,6 +239,8 @@ class Backbone(ABC):
             raise InputError(f"{self.origin}: this model takes {takes}")
         if speech.ndim == 1:
             self._refuse_too_long("the audio", len(speech) / self.rate_of(speech))
+            if not self.keeps_level:
+                speech = samples_within_range(speech, round(self.rate_of(speech)))
         return self._features(torch.tensor(speech, device=self.device).float())
 
     def rate_of(self, speech: np.ndarray) -> float:

@@ -109,6 +109,7 @@ def _load(args: argparse.Namespace) -> "Bundle":
     config = Path(args.asr_train_config or config)
     backbone = untrained(read_config(config, overrides), config.parent)
     backbone.load_weights(weights, config)
+    backbone.keeps_level = not args.model
     return Bundle.load(weights.parent, backbone)
 
 

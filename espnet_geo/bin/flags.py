@@ -73,7 +73,7 @@ def add_corpus_flags(parser: argparse.ArgumentParser) -> None:
     names = {"nargs": "+", "action": "extend", "metavar": "NAME"}
     add("--tiers", help="tiers or tier types to read; * is a wildcard", **names)  # type: ignore[arg-type]
     add("--layer", help="FoLiA's text: heavy (GCND's default), light, phon or a class")
-    add("--channel", type=at_least(1), metavar="N", help="counted from 1 (default: the mean)")
+    add("--channel", type=at_least(1), metavar="N", help="counted from 1 (default: the mix)")
     add("--interviewers", help="more speakers or tiers that are interviewers", **names)  # type: ignore[arg-type]
     add_switch(group, "--keep_interviewers", "use their speech too")
     add("--normaliser", choices=NORMALISERS, help=f"for all text (default: {DEFAULT_NORMALISER})")
@@ -86,7 +86,7 @@ def add_transcribe_flags(parser: argparse.ArgumentParser) -> None:
     add("--turns", type=Path, help="EAF, TextGrid or RTTM, or their folder (default: by the audio)")
     add_switch(parser, "--ignore_turns", "find the speech anew, whatever lies by the audio")
     add("--tiers", nargs="+", metavar="NAME", help="those that hold the turns; * is a wildcard")
-    add("--channel", type=at_least(1), metavar="N", help="use only this one (default: the mean)")
+    add("--channel", type=at_least(1), metavar="N", help="use only this one (default: the mix)")
     add_switch(parser, "--channels", "each channel is a speaker")
     add("--interviewers", nargs="+", metavar="NAME", help="speakers to leave out of the places")
     add("--pool", choices=("speaker", "recording"), help="one place for each (default: speaker)")

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
-from espnet_geo.audio.reading import files_behind
+from espnet_geo.audio.opener import files_behind
 from espnet_geo.corpus import manifest, metadata, naming
 from espnet_geo.corpus.drafts import ADVICE
 from espnet_geo.corpus.findings import Dropped, Findings
@@ -112,7 +112,7 @@ def _all_choices(
         "source": found.source.name,
         "format": found.format,
         "normaliser": DEFAULT_NORMALISER,
-        "channel": "the mean of all",
+        "channel": "the mix",
         "interviewers": "kept" if options.keep_interviewers else "left out",
     }
     given = {

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from espnet_geo.audio.reading import SAMPLE_RATE, as_pcm, wav_writer
+from espnet_geo.audio.waveform import SAMPLE_RATE, as_pcm, wav_writer
 from espnet_geo.corpus.speech import load_features, store_features, waveforms
 from espnet_geo.errors import InputError
 from espnet_geo.files import replacing

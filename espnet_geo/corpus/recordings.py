@@ -6,10 +6,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import soundfile
+
 from espnet_geo.audio import reading
+from espnet_geo.audio.opener import Media, Pipe, Source
+from espnet_geo.audio.waveform import SAMPLE_RATE
 from espnet_geo.corpus.findings import Findings
 from espnet_geo.corpus.speech import FEATURES_PER_SECOND, load_features
-from espnet_geo.errors import InputError
+from espnet_geo.errors import InputError, refused_as
 from espnet_geo.files import replacing, require_space, short_digest
 from espnet_geo.formats.utterance import Utterance
 from espnet_geo.grouping import group_by
@@ -20,13 +24,13 @@ _PLAIN_PATH = re.compile(r"[\w/.+@-]+\.(wav|flac)", re.IGNORECASE)
 
 
 class Conversion(NamedTuple):
-    source: reading.Source
+    source: Source
     channel: int | None
     target: Path
 
     def run(self) -> float:
         """Write the target, unless an earlier run has, and return its duration."""
-        if isinstance(self.source, reading.Pipe) or not self.target.exists():
+        if isinstance(self.source, Pipe) or not self.target.exists():
             with replacing(self.target) as scratch:
                 reading.convert(self.source, scratch, channel=self.channel)
         return reading.duration_of(self.target)
@@ -67,6 +71,17 @@ def _target(first: Utterance, folder: Path) -> Path:
     return folder.absolute() / f"{re.sub(r'[^\w.-]', '_', first.recording)[:50]}.{digest}.wav"
 
 
+def _is_plain(media: Media) -> bool:
+    """Whether it is 16 kHz mono of 16 bits, which Kaldi and ESPnet read as we do."""
+    [track, *_], path = media.tracks, str(media.source)
+    has_form = media.channels == 1 and track.rate == SAMPLE_RATE and track.is_16_bit
+    if not (has_form and media.format in ("wav", "flac") and _PLAIN_PATH.fullmatch(path)):
+        return False
+    # They would take an unfinished header at its word.
+    with refused_as(f"cannot read {path} as audio"):
+        return bool(soundfile.info(path).frames == round(media.seconds * SAMPLE_RATE))
+
+
 def convert_recordings(
     turns: Sequence[Utterance], folder: Path, nj: int, findings: Findings
 ) -> None:
@@ -78,16 +93,15 @@ def convert_recordings(
         assert audio
         conversion = Conversion(audio, channel, _target(group[0], folder))
         if isinstance(audio, Path):
-            with findings.on(*group), reading.open_audio(audio) as sound:
-                is_plain = (sound.rate, sound.channels) == (reading.SAMPLE_RATE, 1)
-                if is_plain and sound.file is not None and _PLAIN_PATH.fullmatch(str(audio)):
-                    _settle(group, audio, sound.seconds, findings)
+            with findings.on(*group):
+                if _is_plain(media := Media(audio)):
+                    _settle(group, audio, media.seconds, findings)
                     continue
                 if not conversion.target.exists():
-                    size, seconds = size + audio.stat().st_size, seconds + sound.seconds
+                    size, seconds = size + audio.stat().st_size, seconds + media.seconds
         if not all(map(findings.is_faulty, group)):
             conversions.setdefault(conversion, []).extend(group)
-    require_space(folder, 2 * reading.SAMPLE_RATE * seconds, "the recordings")
+    require_space(folder, 2 * SAMPLE_RATE * seconds, "the recordings")
     for conversion, result in attempt_all(Conversion.run, list(conversions), nj, "audio", size):
         if isinstance(result, InputError):
             findings.fault(conversions[conversion], result)

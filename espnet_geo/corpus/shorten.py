@@ -9,7 +9,7 @@ from pathlib import Path
 
 import soxr
 
-from espnet_geo.audio.reading import SAMPLE_RATE, as_pcm, wav_writer
+from espnet_geo.audio.waveform import SAMPLE_RATE, as_pcm, wav_writer
 from espnet_geo.corpus.speech import waveforms
 from espnet_geo.files import replacing
 from espnet_geo.formats.utterance import Utterance

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from espnet_geo.audio.reading import duration_of, files_behind
+from espnet_geo.audio.opener import files_behind
+from espnet_geo.audio.reading import duration_of
 from espnet_geo.corpus.findings import UNTRANSCRIBED, Dropped, Findings
 from espnet_geo.corpus.manifest import read_manifest
 from espnet_geo.corpus.metadata import SpeakerTable, describe
@@ -110,7 +111,7 @@ class CorpusFiles:
         if self.format not in (KALDI, MANIFEST):
             yield from self.files
             files = pairing.files_under(options.audio_dir or self.source)
-            yield from (path for path in files if path.suffix.lower() in pairing.AUDIO_SUFFIXES)
+            yield from filter(pairing.holds_audio, files)
 
     def read(
         self,

@@ -12,7 +12,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from espnet_geo.audio.reading import seconds_of, seekable
+from espnet_geo.audio.reading import seekable
 from espnet_geo.corpus.speech import FEATURES_PER_SECOND, load_features
 from espnet_geo.errors import InputError
 from espnet_geo.files import read_json, write_text
@@ -46,12 +46,11 @@ def _describe(turns: Sequence[Utterance]) -> TrainedSpans:
         seconds = len(frames) / FEATURES_PER_SECOND
         return TrainedSpans(seconds, _contour(frames[probes].tolist()), spans)
     with seekable(audio) as sound:
-        step, levels = sound.frames // (CONTOUR_BITS + 1), []
-        for probe in range(CONTOUR_BITS + 1):
-            sound.seek(probe * step)
-            samples = sound.read(min(step, round(PROBE_SECONDS * sound.samplerate)))
-            levels.append(float(np.square(samples).sum()))
-        return TrainedSpans(round(seconds_of(sound), 3), _contour(levels), spans)
+        step = sound.size // (CONTOUR_BITS + 1)
+        size = min(step, round(PROBE_SECONDS * sound.rate))
+        parts = (sound.read(n * step, n * step + size) for n in range(CONTOUR_BITS + 1))
+        levels = [float(np.square(samples, dtype=np.float64).sum()) for samples in parts]
+        return TrainedSpans(round(sound.seconds, 3), _contour(levels), spans)
 
 
 def _by_recording(turns: Sequence[Utterance]) -> Iterator[tuple[list[Utterance], TrainedSpans]]:

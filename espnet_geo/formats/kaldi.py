@@ -5,7 +5,7 @@ from functools import lru_cache
 from pathlib import Path
 from sys import intern
 
-from espnet_geo.audio.reading import Pipe, Source
+from espnet_geo.audio.opener import Pipe, Source
 from espnet_geo.errors import InputError, Problems
 from espnet_geo.files import read_text, write_text
 from espnet_geo.formats.utterance import (

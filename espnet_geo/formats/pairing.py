@@ -9,14 +9,22 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
 
+from espnet_geo.audio.opener import is_audio
 from espnet_geo.errors import InputError
 from espnet_geo.grouping import group_by
 from espnet_geo.text import clean_text
 
 # Where one recording comes in several forms, the first of these is taken.
 SUFFIXES = (".wav", ".flac", ".aiff", ".aif", ".ogg", ".oga", ".opus", ".mp3")
-_OTHER_SUFFIXES = (".m4a", ".aac", ".wma", ".amr", ".mp4", ".mov", ".mpg", ".avi", ".mkv", ".webm")
-AUDIO_SUFFIXES = (*SUFFIXES, *_OTHER_SUFFIXES)
+# A file with one of these suffixes is reported if it cannot be read. Others go by their content.
+AUDIO_SUFFIXES = (
+    *SUFFIXES, ".m4a", ".aac", ".wma", ".amr", ".mp4", ".mov", ".mpg", ".avi", ".mkv", ".webm",
+    ".mts", ".m2ts", ".3gp", ".wmv", ".mxf", ".caf", ".w64", ".sph", ".dss", ".ds2",
+)  # fmt: skip
+_NOT_AUDIO = frozenset((
+    ".eaf", ".pfsx", ".textgrid", ".rttm", ".xml", ".srt", ".json", ".geojson", ".html", ".txt",
+    ".md", ".csv", ".tsv", ".xlsx", ".ods", ".pdf", ".jpg", ".png", ".ark", ".log",
+))  # fmt: skip
 MAX_FILES = 2_000_000
 
 
@@ -29,6 +37,15 @@ class Link(NamedTuple):
     @property
     def path(self) -> Path:
         return Path(unquote(re.sub("^file:(//)?", "", self.url)).replace("\\", "/"))
+
+
+def holds_audio(path: Path) -> bool:
+    suffix = path.suffix.lower()
+    return suffix in AUDIO_SUFFIXES or (suffix not in _NOT_AUDIO and is_audio(path))
+
+
+def _rank(audio: Path) -> int:
+    return (*AUDIO_SUFFIXES, audio.suffix.lower()).index(audio.suffix.lower())
 
 
 def files_under(folder: Path) -> Iterator[Path]:
@@ -46,8 +63,9 @@ def files_under(folder: Path) -> Iterator[Path]:
 def audio_without(paths: Iterable[Path], used: Collection[Path]) -> list[Path]:
     """The recordings among `paths` that are not in `used`, in any of their forms."""
     stems = {(path.parent.resolve(), _key(path.stem)) for path in used}
-    audio = (path for path in paths if path.suffix.lower() in AUDIO_SUFFIXES)
-    forms = group_by(audio, lambda path: (path.parent.resolve(), _key(path.stem)))
+    forms = group_by(
+        filter(holds_audio, paths), lambda path: (path.parent.resolve(), _key(path.stem))
+    )
     return [own[0] for stem, own in forms.items() if stem not in stems]
 
 
@@ -83,9 +101,8 @@ class AudioFinder:
 
     @cached_property
     def _by_stem(self) -> dict[str, list[Path]]:
-        files = files_under(self._root) if self._root else self._recordings
-        audio = (path for path in files if path.suffix.lower() in AUDIO_SUFFIXES)
-        return group_by(audio, lambda path: stem_key(path.name))
+        audio = filter(holds_audio, files_under(self._root)) if self._root else self._recordings
+        return group_by(audio, lambda path: stem_key(path.stem))
 
     def candidates(
         self, annotation: Path, names: Sequence[str], links: Sequence[Link]
@@ -107,7 +124,7 @@ class AudioFinder:
             if found := self.at(folder, stem + suffix):
                 return [found], offset
         for link in links:
-            if link.path.suffix.lower() in AUDIO_SUFFIXES and (found := self.at(folder, link.path)):
+            if (found := self.at(folder, link.path)) and holds_audio(found):
                 return [found], link.offset
         for stem, offset in stems:
             alike = self._by_stem.get(stem_key(stem), [])
@@ -126,7 +143,7 @@ class AudioFinder:
                 f"found no audio called {names}; "
                 "put it beside this file, or name its folder with --audio_dir"
             )
-        best, *others = sorted(found, key=lambda path: AUDIO_SUFFIXES.index(path.suffix.lower()))
+        best, *others = sorted(found, key=_rank)
         if others and others[0].suffix.lower() == best.suffix.lower():
             raise InputError(
                 f"its audio could be {best} or {others[0]}; put the right one beside it"

@@ -4,7 +4,7 @@ import math
 import re
 from dataclasses import dataclass, field
 
-from espnet_geo.audio.reading import Source
+from espnet_geo.audio.opener import Source
 from espnet_geo.errors import InputError
 from espnet_geo.geo.places import Place
 

@@ -6,7 +6,7 @@ from functools import partial
 from itertools import chain
 from pathlib import Path
 
-from espnet_geo.audio.reading import files_behind
+from espnet_geo.audio.opener import files_behind
 from espnet_geo.corpus.provenance import PROVENANCE
 from espnet_geo.corpus.speech import archives_behind
 from espnet_geo.files import digest, files_in, write_json

@@ -8,7 +8,7 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-from espnet_geo.audio.reading import duration_of, seconds_of
+from espnet_geo.audio.opener import Media, refuse_long_recording
 from espnet_geo.corpus.drafts import EARLIER, draft_digests, drafts_in, inherited_drafts
 from espnet_geo.decoding.locator import Location
 from espnet_geo.decoding.recognizer import Recognizer
@@ -29,7 +29,6 @@ from espnet_geo.transcription.overview import as_page, places_csv, places_geojso
 from espnet_geo.transcription.transcriber import Transcriber
 from espnet_geo.versions import versions
 
-MAX_HOURS = 24
 _TIMED_TEXT = attrgetter("start", "end", "text")
 
 log = logging.getLogger(__name__)
@@ -43,8 +42,7 @@ class Batch:
 
 
 def _duration(audio: Path) -> float:
-    if (seconds := duration_of(audio)) > 3600 * MAX_HOURS:
-        raise InputError(f"lasts over the limit of {MAX_HOURS} hours; cut it into parts")
+    refuse_long_recording(seconds := Media(audio).seconds)
     return seconds
 
 
@@ -83,7 +81,7 @@ class _Run:
                 if "interview" not in kept:
                     segments = self._transcriber.cut(sounds, annotation)
                     kept["locations"], places = self._transcriber.locate(sounds, segments)
-                    seconds = round(seconds_of(next(iter(sounds.values()))), 3)
+                    seconds = round(next(iter(sounds.values())).seconds, 3)
                     source = {"audio_sha256": digest(recording.audio), "versions": versions()}
                     made_with = self._settings | source
                     audio = recording.audio

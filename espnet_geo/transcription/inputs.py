@@ -8,7 +8,7 @@ from pathlib import Path
 
 from espnet_geo.errors import InputError
 from espnet_geo.formats.annotation import Annotation
-from espnet_geo.formats.pairing import AUDIO_SUFFIXES, AudioFinder, Link, files_under, stem_key
+from espnet_geo.formats.pairing import AudioFinder, Link, files_under, holds_audio, stem_key
 from espnet_geo.formats.readers import read_annotations
 from espnet_geo.grouping import group_by
 
@@ -46,9 +46,9 @@ def find_recordings(sources: Sequence[Path]) -> list[Recording]:
     found: dict[Path, Recording] = {}
     for source in (Path(os.path.abspath(source)) for source in sources):
         root = source if source.is_dir() else source.parent
-        inside = (path for path in files_under(source) if path.suffix.lower() in AUDIO_SUFFIXES)
+        inside = filter(holds_audio, files_under(source))
         if not (files := list(inside) if source.is_dir() else [source]):
-            raise InputError(f"{source}: holds no audio; looked for {' '.join(AUDIO_SUFFIXES)}")
+            raise InputError(f"{source}: holds no audio or video")
         for path in files:
             found.setdefault(path, Recording(path, path.relative_to(root).with_suffix("")))
     # `interviews/*` names the annotations too.

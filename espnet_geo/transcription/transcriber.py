@@ -1,16 +1,14 @@
 """One recording: cut it, locate its speakers, and decode it a few minutes at a time."""
 
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
 from random import Random
 
 import numpy as np
-import soundfile
 
-from espnet_geo.audio.reading import open_audio, read_stretch, seconds_of, write_mono
+from espnet_geo.audio.reading import Channels, read_stretch, whole_recording
 from espnet_geo.audio.vad import find_speech
 from espnet_geo.corpus.metadata import named_as_interviewer
 from espnet_geo.decoding.locator import Location, Locator
@@ -28,8 +26,6 @@ USUAL_CAP_SECONDS = 15.0
 WINDOW_SECONDS = 300
 # The longest pause in a segment. A model that pads each input to one length gains from full ones.
 JOINED_PAUSE, JOINED_PAUSE_IF_PADDED = 0.0, 2.0
-
-Channels = Mapping[int | None, soundfile.SoundFile]
 
 
 class Transcriber:
@@ -50,20 +46,11 @@ class Transcriber:
         self._locator = Locator(bundle, recognizer.head, for_recordings=True) if locates else None
         self._recognizer = Recognizer(replace(bundle, heads={}), **vars(recognizer.options))
 
-    @contextmanager
-    def opened(self, audio: Path, scratch: Path) -> Iterator[Channels]:
-        """The audio at 16 kHz, on disk, so that memory does not grow with its length."""
-        with ExitStack() as stack:
-            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=scratch)))
-            with open_audio(audio) as sound:
-                every = range(1, sound.channels + 1)
-                each = every if self._options.channels else [self._options.channel]
-                paths = {channel: folder / f"{channel}.wav" for channel in each}
-                write_mono(sound, paths)
-            yield {n: stack.enter_context(soundfile.SoundFile(path)) for n, path in paths.items()}
+    def opened(self, audio: Path, scratch: Path) -> AbstractContextManager[Channels]:
+        return whole_recording(audio, scratch, self._options.channel, self._options.channels)
 
     def cut(self, sounds: Channels, annotation: Annotation | None) -> list[Segment]:
-        seconds, segments = seconds_of(next(iter(sounds.values()))), []
+        seconds, segments = next(iter(sounds.values())).seconds, []
         if not seconds:
             raise InputError("holds no sound")
         turns = turns_of(annotation, self._options.tiers, seconds) if annotation else []

@@ -44,4 +44,4 @@ def test_an_mp3_without_its_length_tag_is_read_to_its_end(tmp_path):
     [imported] = heard(tmp_path, ("a.mp3", "ja", "s", 51, 4, 18, 19))
     [(_, direct)] = waveforms([Utterance("u", "r", tmp_path / "a.mp3", 18, 19)], 16000)
     assert imported.std() == pytest.approx(0.4 / np.sqrt(2), rel=0.02)
-    assert (imported == direct).all()
+    np.testing.assert_allclose(imported, direct, atol=2**-15)

@@ -15,7 +15,7 @@ from espnet2.legacy.nets.pytorch_backend.transformer.repeat import MultiSequenti
 from espnet2.legacy.nets.pytorch_backend.transformer.subsampling import check_short_utt
 from torch import Tensor
 
-from espnet_geo.audio.reading import SAMPLE_RATE
+from espnet_geo.audio.waveform import SAMPLE_RATE
 from espnet_geo.backbones.base import Backbone, Fetch, Loss, TrainingDefaults, Vocabulary, padded
 from espnet_geo.backbones.espnet import files
 from espnet_geo.backbones.espnet.fast_layers import with_fast_layers

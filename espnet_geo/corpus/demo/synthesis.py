@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
-from espnet_geo.audio.reading import SAMPLE_RATE, to_mono
+from espnet_geo.audio.waveform import SAMPLE_RATE, resampled
 from espnet_geo.corpus.demo.dialects import HELD_OUT_REGIONS, TRAINED_REGIONS, draw_place, pronounce
 from espnet_geo.corpus.demo.lexicon import LEXICON
 from espnet_geo.errors import InputError
@@ -142,4 +142,4 @@ def _espeak(phonemes: list[str], voice: str, pitch: int, speed: int) -> np.ndarr
     options = ["-v", f"nl+{voice}", "-p", str(pitch), "-s", str(speed), "-a", "70", "-z"]
     wav = subprocess.run(["espeak-ng", *options, "--stdout", text], capture_output=True, check=True)
     samples, rate = soundfile.read(io.BytesIO(wav.stdout), dtype="float32")
-    return to_mono(samples, rate, SAMPLE_RATE)
+    return resampled(samples, rate, SAMPLE_RATE)
