@@ -21,8 +21,8 @@ from espnet_geo.audio.waveform import SAMPLE_RATE
 from espnet_geo.corpus.speech import waveforms
 from espnet_geo.formats import kaldi
 from espnet_geo.formats.utterance import Utterance
+from espnet_geo.normalisers import NORMALISERS
 from espnet_geo.scoring.word_errors import WordErrors
-from espnet_geo.text import NORMALISERS
 from espnet_geo.transcription.options import TranscribeOptions
 from espnet_geo.transcription.transcriber import Transcriber
 

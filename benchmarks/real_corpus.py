@@ -18,15 +18,15 @@ from espnet_geo.corpus.provenance import read_provenance
 from espnet_geo.files import read_json
 from espnet_geo.formats.annotation import Segment
 from espnet_geo.formats.elan import read_elan
+from espnet_geo.normalisers import LETTERS, NORMALISERS
 from espnet_geo.recipe.defaults import SMALL
 from espnet_geo.reports.table import Cell, ResultTable
 from espnet_geo.scoring.alignment import align
 from espnet_geo.scoring.significance import matched_pairs
 from espnet_geo.scoring.word_errors import WordErrors
-from espnet_geo.text import DEFAULT_NORMALISER, NORMALISERS
 
 LEVELS_AN_INTERVIEW = 4
-normalise = NORMALISERS[DEFAULT_NORMALISER]
+normalise = NORMALISERS[LETTERS]
 
 
 class Test:

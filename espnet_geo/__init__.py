@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Iterable
+from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from espnet_geo.errors import InputError
+from espnet_geo.errors import InputError, refuse_unknown
 
 # torch takes seconds to import, and most commands do without it.
 if TYPE_CHECKING:
@@ -50,16 +51,33 @@ def transcribe(
 ) -> "Batch":
     """Transcribe whole recordings, given as files or folders, as `espnet-geo transcribe` does.
 
-    A recording that fails is listed in the result's `failures`.
+    `options` are that command's flags. A recording that fails is listed in the result's `failures`.
     """
+    from espnet_geo.decoding.options import SearchOptions
+    from espnet_geo.decoding.recognizer import Recognizer
+    from espnet_geo.nn.device import device_for
     from espnet_geo.transcription.batch import transcribe_batch
     from espnet_geo.transcription.options import TranscribeOptions
 
-    def loaded() -> "Recognizer":
-        return load(model) if isinstance(model, str | os.PathLike) else model
+    own, searching = (
+        [option.name for option in fields(c)] for c in (TranscribeOptions, SearchOptions)
+    )
+    loading = ["device", "ngpu", "dtype", "language", "decoder"]
+    refuse_unknown("option", options, [*own, *loading, "head", *searching])
+    for_model = {name: value for name, value in options.items() if name not in own}
+
+    def loaded() -> Recognizer:
+        if isinstance(model, str | os.PathLike):
+            if "ngpu" in for_model:
+                for_model["device"] = device_for(for_model.pop("ngpu"))
+            return load(model, **for_model)
+        if given := for_model.keys() & loading:
+            raise InputError(f"{min(given)} is chosen when a model is loaded; give it to `load`")
+        return model.with_options(**for_model)
 
     sources = [*map(Path, [audio] if isinstance(audio, str | os.PathLike) else audio)]
-    return transcribe_batch(sources, loaded, Path(output_dir), TranscribeOptions(**options))
+    chosen = TranscribeOptions(**{name: options[name] for name in options.keys() & own})
+    return transcribe_batch(sources, loaded, Path(output_dir), chosen)
 
 
 def fbank_pitch(waveform: "np.ndarray") -> "np.ndarray":

@@ -10,22 +10,30 @@ from torch import Tensor, nn
 
 from espnet_geo.backbones.base import Backbone
 from espnet_geo.backbones.loading import load_backbone
-from espnet_geo.corpus.trained import TRAINED_SPEECH, TrainedSpeech
+from espnet_geo.bundle_files import (
+    DIGESTS,
+    HEAD_NAMES,
+    INDEX,
+    PART_FILES,
+    digests_of,
+    refuse_mixed,
+    settings_digest,
+)
+from espnet_geo.corpus.trained import TrainedSpeech
 from espnet_geo.errors import InputError
 from espnet_geo.files import read_json, write_json, write_text
 from espnet_geo.geo.bounds import Bounds
-from espnet_geo.geo.places import CAUTION, Place, parse_place
+from espnet_geo.geo.notation import parse_place
+from espnet_geo.geo.places import CAUTION, Place
 from espnet_geo.nn import weights
 from espnet_geo.nn.adapters import Adapters, AdapterSettings
 from espnet_geo.nn.heads import HEADS, HeadSettings
 from espnet_geo.nn.heads.base import Head
+from espnet_geo.nn.rules import rule_named
 from espnet_geo.reports.table import markdown_text
 from espnet_geo.versions import versions
 
 FORMAT = 1
-INDEX = "bundle.json"
-_HEAD_NAMES = {kind.part: name for name, kind in HEADS.items()}
-PART_FILES = {part: f"{part}.safetensors" for part in ("adapters", *_HEAD_NAMES)}
 _CARD = """\
 ---
 library_name: espnet_geo
@@ -41,25 +49,20 @@ The terms of its backbone and its corpus apply to it.
 """
 
 Part = Adapters | Head
+Facts = dict[str, Any]
 
 
-def bundle_files(folder: Path) -> list[Path]:
-    """What a model's folder holds besides the backbone: nothing, unless it was trained here."""
-    files = list(filter(Path.is_file, (folder / INDEX, folder / TRAINED_SPEECH)))
-    parts = read_json(folder / INDEX).get("parts", []) if folder / INDEX in files else []
-    return files + [folder / f"{part}.safetensors" for part in parts]
-
-
-def save_part(path: Path, kind: str, part: Part, backbone: Backbone, bounds: Bounds | None) -> None:
-    """Write adapters or a head, with the backbone and the bounds that they were trained for."""
+def save_part(path: Path, kind: str, part: Part, backbone: str, bounds: Bounds | None) -> Facts:
+    """Write adapters or a head, with the backbone's fingerprint and the bounds that they fit."""
     facts = {
         "kind": kind,
         "settings": asdict(part.settings),
-        "backbone": backbone.fingerprint,
+        "backbone": backbone,
         "bounds": bounds and asdict(bounds),
         "fingerprint": weights.fingerprint(part.state_dict()),
     }
     weights.write_weights(path, part.state_dict(), facts)
+    return facts
 
 
 @dataclass
@@ -74,6 +77,8 @@ class Bundle:
     default_head: str | None = None  # None: each command's usual one
     choice: str = ""  # Markdown for the card: how it did on dev, beside the other systems
     trained_speech: TrainedSpeech = field(default_factory=TrainedSpeech)
+    keeps_level: bool = False  # of whole recordings, as bundles of 0.1.0 were evaluated
+    backbone_settings: str = ""  # the digest of its files besides the weights
 
     @classmethod
     def load(
@@ -85,7 +90,9 @@ class Bundle:
                 raise InputError(
                     f"{folder}: has no {INDEX}; give a whole bundle, such as exp/NAME/model"
                 )
-            return cls(backbone or load_backbone(folder, choices))
+            if backbone:
+                return cls(backbone)
+            return cls(load_backbone(folder, choices), backbone_settings=settings_digest(folder))
         index = read_json(folder / INDEX)
         if not isinstance(index.get("format"), int):
             raise InputError(f"{folder / INDEX}: is damaged, as it names no format; copy it again")
@@ -115,11 +122,14 @@ class Bundle:
             default_head=index.get("default_head"),
             choice=str(index.get("choice", "")),
             trained_speech=TrainedSpeech.read(folder),
+            keeps_level=bool(index.get("keeps_level", True)),
+            backbone_settings=settings_digest(folder),
         )
         if not backbone and index.get("backbone") not in (None, bundle.backbone.fingerprint):
             raise InputError(f"{folder}: is damaged, as its backbone has changed; copy it again")
         for path in files:
             bundle.add(path)
+        refuse_mixed(folder, index)
         return bundle
 
     def add(self, path: Path) -> Self:
@@ -134,6 +144,11 @@ class Bundle:
                     f"{path}: was trained on backbone {trained_on}, but {self.backbone.origin} "
                     f"is {self.backbone.fingerprint}; use the two from one run"
                 )
+            if (
+                facts["kind"] == "adapters"
+                and not rule_named(facts["settings"]["rule"]).needs_place
+            ):
+                bounds = None
             if bounds and self.bounds not in (None, bounds):
                 raise InputError(
                     f"{path}: has the bounding box ({bounds}), but the rest of the model "
@@ -144,7 +159,7 @@ class Bundle:
                 settings = AdapterSettings(**facts["settings"])
                 part = self.adapters = self.backbone.new_adapters(settings)
             else:
-                name, shape = _HEAD_NAMES[facts["kind"]], HeadSettings(**facts["settings"])
+                name, shape = HEAD_NAMES[facts["kind"]], HeadSettings(**facts["settings"])
                 part = self.heads[name] = HEADS[name].build(self.backbone.width, shape)
         except (KeyError, TypeError) as error:
             raise InputError(
@@ -159,11 +174,16 @@ class Bundle:
         self.backbone.save(folder, portable=True)
         parts: dict[str, Part] = {"adapters": self.adapters} if self.adapters else {}
         parts |= {HEADS[name].part: head for name, head in self.heads.items()}
-        for name, part in parts.items():
-            save_part(folder / PART_FILES[name], name, part, self.backbone, self.bounds)
+        backbone = weights.fingerprint(self.backbone.model.state_dict())  # `to` may have rounded it
+        for name in PART_FILES.keys() - parts:
+            (folder / PART_FILES[name]).unlink(missing_ok=True)
+        facts = {
+            name: save_part(folder / PART_FILES[name], name, part, backbone, self.bounds)
+            for name, part in parts.items()
+        }
         index = {
             "format": FORMAT,
-            "backbone": self.backbone.fingerprint,
+            "backbone": backbone,
             "parts": list(parts),
             "bounds": self.bounds and asdict(self.bounds),
             "search": self.search,
@@ -171,17 +191,19 @@ class Bundle:
             "landmarks": self.landmarks,
             "default_head": self.default_head,
             "choice": self.choice,
+            "keeps_level": self.keeps_level,
         }
         self.trained_speech.write(folder)
-        write_text(folder / "README.md", self._card())
-        write_json(folder / INDEX, index | {"versions": versions()})
+        write_text(folder / "README.md", self._card(backbone))
+        index |= {DIGESTS: digests_of(folder, index, facts), "versions": versions()}
+        write_json(folder / INDEX, index)
 
-    def _card(self) -> str:
+    def _card(self, fingerprint: str) -> str:
         """A model card, in the form that Hugging Face reads."""
         adapters, size = self.adapters, weights.count_parameters(self.backbone.model)
         facts = {
             "Training": markdown_text(self.note) or "Not recorded",
-            "Backbone": f"{size:,} parameters, fingerprint {self.backbone.fingerprint}",
+            "Backbone": f"{size:,} parameters, fingerprint {fingerprint}",
             "Adapters": adapters and f"{adapters.settings.rule} of rank {adapters.settings.rank}",
             "Heads": ", ".join(self.heads),
             "Area": self.bounds,

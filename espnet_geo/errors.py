@@ -1,7 +1,8 @@
 """Refusals: faults that the user can fix, shown without a traceback."""
 
+import difflib
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -65,3 +66,17 @@ def reason_in(trace: str) -> str:
     """The last error in a traceback."""
     errors = re.findall(r"(?ms)^[\w.]*(?:Error|Exception): (.*?)\s*(?=^\S|\Z)", trace)
     return str(errors[-1]) if errors else "it failed"
+
+
+def nearest(name: str, known: Iterable[str]) -> str:
+    """For a refusal: the known name that `name` most resembles, if any does."""
+    spellings = {own.casefold(): own for own in known}
+    matches = difflib.get_close_matches(name.casefold(), spellings, 1)
+    return f" (did you mean {spellings[matches[0]]!r}?)" if matches else ""
+
+
+def refuse_unknown(kind: str, names: Iterable[str], known: Collection[str]) -> None:
+    for name in names:
+        if name not in known:
+            hint = nearest(str(name), known)
+            raise InputError(f"no {kind} is called {name!r}{hint}; use {', '.join(known)}")

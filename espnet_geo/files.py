@@ -9,7 +9,7 @@ import os
 import re
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,8 @@ from espnet_geo.errors import InputError
 
 PARTIAL = ".partial."
 OWNER_MARK = ".espnet_geo"  # a file in each folder that a run fills
+# What the letters of other code pages turn into.
+_GARBLED = re.compile("[À-ÿ]{4,}|[a-z][\x80-\x90£¥¨¯±³¶¹¼¾¿ˆ˜ƒ†‡‰ŽŸ×÷][a-z]|[ÃÂ][\x80-¿]|[¡-ÿ]{6}")  # noqa: RUF001
 
 log = logging.getLogger(__name__)
 
@@ -58,6 +60,8 @@ def read_saved_text(path: Path, limit: int) -> str:
     if "\0" in text or not re.match("utf|cp1252", decoded.original_encoding or "utf"):
         raise InputError(f"{path}: is not text in a known encoding; save it as UTF-8")
     if decoded.original_encoding == "cp1252" and (word := re.search(r"\w{,20}[^\0-~]\w*", text)):
+        if garbled := _GARBLED.search(text):
+            raise InputError(f"{path}: reads as {garbled[0]!r} in Windows-1252; save it as UTF-8")
         log.warning(f"{path}: read as Windows-1252. If {word[0]!r} is wrong, save it as UTF-8.")
     return text
 
@@ -153,3 +157,10 @@ def write_text(path: Path, text: str) -> None:
 def copy_file(source: Path, target: Path) -> None:
     with replacing(target) as scratch:
         shutil.copyfile(source, scratch)
+
+
+def read_state(path: Path) -> dict[str, Any]:
+    """A record that can be made again. One that is absent, or that a crash damaged, is empty."""
+    with suppress(InputError):
+        return read_json(path)
+    return {}

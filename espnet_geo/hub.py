@@ -12,7 +12,7 @@ from pathlib import Path
 from platformdirs import user_cache_path
 
 from espnet_geo.backbones.loading import family_of
-from espnet_geo.bundle import bundle_files
+from espnet_geo.bundle_files import bundle_files
 from espnet_geo.errors import InputError, first_line, refused_as
 from espnet_geo.files import digest, refuse_large
 

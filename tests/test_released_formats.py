@@ -44,7 +44,9 @@ def test_the_data_directory_opens_whole(stored):
         ("drie", "bert", (51.21, 3.22), "Brugge", "West", 5.0),
     ]
     geo("prepare", stored / "data", "--output_dir", stored / "again")
-    assert contents(stored / "again") == contents(stored / "data")
+    old, new = (contents(stored / name) for name in ("data", "again"))
+    assert json.loads(new.pop("corpus.json")) == json.loads(old.pop("corpus.json"))
+    assert new == old
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ USUAL_DB = -20.0  # of the louder frames of speech, from full scale
 QUIET_DB, HIGHEST_PEAK = -40.0, 1.5
 # Where speech fills under a tenth of the time, the loudest frames still show its level.
 LOUDEST_FRAMES_DB = 10.0
+SLIGHT_OFFSET = 0.01  # in power, as a share of the level
 
 
 def frame_powers(waveform: Waveform) -> np.ndarray:
@@ -39,15 +40,21 @@ def normalised(waveform: Waveform, level: float) -> Waveform:
     sums = sum((np.array([x.sum(), x @ x, (x * x) @ x]) for x in blocks), np.zeros(3))
     mean, square, cube = (sums / max(1, waveform.size)).tolist()
     skew = cube - 3 * mean * square + 2 * mean**3
-    return Scaled(waveform, gain_for(level) * (-1 if skew < 0 else 1), mean)
+    offset = mean if mean**2 > SLIGHT_OFFSET * level else 0.0  # so that muted stretches stay 0
+    return Scaled(waveform, gain_for(level) * (-1 if skew < 0 else 1), offset)
+
+
+def is_in_range(waveform: Waveform) -> bool:
+    level = level_of(frame_powers(waveform))
+    peak = max((np.abs(block).max() for block in waveform.blocks()), default=0)
+    return (not level or level >= 10 ** (QUIET_DB / 10)) and peak <= HIGHEST_PEAK
 
 
 def within_range(waveform: Waveform) -> Waveform:
     """Normalised only if it is very quiet, or goes far past full scale."""
-    level = level_of(frame_powers(waveform))
-    peak = max((np.abs(block).max() for block in waveform.blocks()), default=0)
-    is_usual = (not level or level >= 10 ** (QUIET_DB / 10)) and peak <= HIGHEST_PEAK
-    return waveform if is_usual else normalised(waveform, level)
+    if is_in_range(waveform):
+        return waveform
+    return normalised(waveform, level_of(frame_powers(waveform)))
 
 
 def samples_within_range(samples: np.ndarray, rate: int) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The one opener of audio, on FFmpeg's libraries. It goes by content, not by suffix."""
 
+import errno
 import io
 import os
 import re
@@ -121,13 +122,11 @@ class Media:
         # FFmpeg would search the first 32 packets of each WAV file for another codec.
         options = {"format_whitelist": ",".join(_FORMATS), "max_probe_packets": "1"}
         try:
-            file = self._file()
-        except OSError as error:
-            raise InputError(f"cannot read {self.source}: {error.strerror}") from error
-        try:
-            with file, av.open(file, "r", options=options) as container:
+            with self._file() as file, av.open(file, "r", options=options) as container:
                 yield container
-        except av.FFmpegError as error:
+        except (av.FFmpegError, OSError) as error:
+            if error.errno == errno.ENOSPC:  # of the caller's writing
+                raise
             raise InputError(f"cannot read {self.source} as audio: {error.strerror}") from error
 
     def blocks(self, track: Track) -> Iterator[np.ndarray]:
@@ -244,11 +243,22 @@ def _as_blocks(frames: Iterator[tuple[float, Any]], rate: int, layout: Any) -> I
     yield from converted(None)
 
 
+def _seek(stream: Any, seconds: float) -> None:
+    """To that time or before it. FFmpeg cannot seek to the last frames of a FLAC file."""
+    import av
+
+    for earlier in (seconds, max(0, seconds - 5)):
+        with suppress(av.FFmpegError):
+            stream.container.seek(int(earlier / stream.time_base), stream=stream)
+            return
+    stream.container.seek(0, stream=stream)
+
+
 def read_at(container: Any, first: int, last: int) -> np.ndarray:
     """Those samples of mono audio that `seeks_exactly`. Fewer where the file ends early."""
     stream = container.streams.audio[0]
     rate, layout = stream.cctx.rate, stream.cctx.layout
-    container.seek(int(first / rate / stream.time_base), stream=stream)
+    _seek(stream, first / rate)
     start = first
 
     def until_last() -> Iterator[tuple[float, Any]]:

@@ -11,7 +11,7 @@ import numpy as np
 import soxr
 
 from espnet_geo.audio import vad
-from espnet_geo.audio.level import normalised, within_range
+from espnet_geo.audio.level import is_in_range, normalised, within_range
 from espnet_geo.audio.mixing import Mix
 from espnet_geo.audio.opener import Media, Source, read_at, refuse_long_recording
 from espnet_geo.audio.waveform import (
@@ -98,14 +98,24 @@ def seekable(source: Source, rate: int = SAMPLE_RATE) -> Iterator[Waveform]:
 
 @contextmanager
 def whole_recording(
-    audio: Path, scratch: Path, channel: int | None = None, each_channel: bool = False
+    audio: Path,
+    scratch: Path,
+    channel: int | None = None,
+    each_channel: bool = False,
+    keeps_level: bool = False,
 ) -> Iterator[Channels]:
-    """At 16 kHz, with the speech at the usual level, so that no gain changes a result."""
+    """At 16 kHz, with the speech at the usual level, so that no gain changes a result.
+
+    With `keeps_level`, only a level that is out of range is changed.
+    """
     (media := Media(audio)).check_channel(channel)
     with _channels(media, SAMPLE_RATE, scratch) as channels:
         own: Channels = dict(enumerate(channels, 1))
         if not each_channel:
             own = {channel: _one(media, channels, channel)}
+        if keeps_level and all(map(is_in_range, own.values())):
+            yield own
+            return
         # One gain for all, as loudness tells a channel's own speaker from crosstalk.
         level = max(map(vad.speech_level, own.values()))
         yield {number: normalised(waveform, level) for number, waveform in own.items()}

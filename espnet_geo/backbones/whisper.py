@@ -17,7 +17,7 @@ from torch.nn import functional
 from espnet_geo.backbones import transformers_base
 from espnet_geo.backbones.base import Choices, Loss, Tokens, TrainingDefaults, Vocabulary
 from espnet_geo.backbones.transformers_base import TransformersBackbone
-from espnet_geo.errors import InputError
+from espnet_geo.errors import InputError, nearest
 from espnet_geo.files import read_json, write_text
 from espnet_geo.formats import kaldi
 from espnet_geo.formats.utterance import Utterance
@@ -201,7 +201,8 @@ class WhisperBackbone(TransformersBackbone):
         code = TO_LANGUAGE_CODE.get(language.lower(), language.lower().strip("<|>"))
         known = [token.strip("<|>") for token in self._languages] or ["en"]
         if code not in known:
-            raise InputError(f"{self.origin}: has no language {language}; use {', '.join(known)}")
+            wrong = language + nearest(language, [*known, *TO_LANGUAGE_CODE])
+            raise InputError(f"{self.origin}: has no language {wrong}; use {', '.join(known)}")
         if self._languages:
             self._generation |= {"language": code, "task": "transcribe"}
             self.choice = code

@@ -13,9 +13,8 @@ from espnet_geo.bin.console import console
 from espnet_geo.bin.flags import absolute_path, at_least
 from espnet_geo.corpus.options import CorpusOptions
 from espnet_geo.decoding.options import SearchOptions
-from espnet_geo.errors import InputError
+from espnet_geo.errors import InputError, nearest
 from espnet_geo.nn.heads import HEADS
-from espnet_geo.text import NORMALISERS
 from espnet_geo.transcription.options import TranscribeOptions
 
 if TYPE_CHECKING:
@@ -110,19 +109,24 @@ def _decode(args: argparse.Namespace) -> None:
 
 
 def _score(args: argparse.Namespace) -> None:
-    from espnet_geo.scoring.word_errors import WordErrors, score_files
+    from espnet_geo.scoring.word_errors import References
 
-    total = WordErrors.pooled(score_files(args.ref, args.hyp, args.normaliser).values())
+    references = References(args.ref, args.normaliser)
+    hyps = references.hypotheses(args.hyp)
+    words, letters = references.errors(hyps, "WER"), references.errors(hyps, "CER")
     if args.json:
-        print(json.dumps({"words": total.words, "errors": total.errors, "wer": total.wer}))
-    else:
+        figures = {"words": words.words, "errors": words.errors, "wer": words.wer}
+        figures |= {"characters": letters.words, "character_errors": letters.errors}
+        print(json.dumps(figures | {"cer": letters.wer}))
+        return
+    for name, total, units in (("WER", words, "words"), ("CER", letters, "characters")):
         rate = "undefined" if total.wer is None else f"{total.wer:.2f}%"
-        print(f"WER {rate} ({total.errors} errors in {total.words} words)")
+        print(f"{name} {rate} ({total.errors} errors in {total.words} {units})")
 
 
 def _export(args: argparse.Namespace) -> None:
     from espnet_geo.bundle import Bundle
-    from espnet_geo.geo.places import parse_place
+    from espnet_geo.geo.notation import parse_place
     from espnet_geo.hub import model_folder
 
     if any((args.output_dir / name).exists() for name in ("config.yaml", "config.json")):
@@ -210,11 +214,11 @@ def get_parser() -> argparse.ArgumentParser:
         flags.add_model_choices(own)
         flags.add_search_flags(own)
 
-    add = command("score", _score, "print the word error rate of a hypothesis file").add_argument
+    add = command("score", _score, "print the word and character error rates").add_argument
     add("--ref", type=Path, required=True)
     add("--hyp", type=Path, required=True)
-    add("--normaliser", choices=NORMALISERS, help="default: that of the reference's corpus")
-    add("--json", action="store_true", help="print words, errors and wer as JSON")
+    add("--normaliser", type=flags.normaliser, help="default: that of the reference's corpus")
+    add("--json", action="store_true", help="print the counts and rates as JSON")
 
     add = command("compare", _compare, "set runs on one test set side by side").add_argument
     add("folders", type=absolute_path, nargs="+", metavar="exp/NAME")
@@ -228,7 +232,10 @@ def get_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    args = get_parser().parse_args(argv)
+    args, unknown = get_parser().parse_known_args(argv)
+    if unknown:
+        hint = nearest(unknown[0].partition("=")[0], (f"--{name}" for name in vars(args)))
+        get_parser().error(f"unrecognized arguments: {' '.join(unknown)}{hint}")
     with console():
         args.job(args)
 

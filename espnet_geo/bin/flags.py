@@ -7,10 +7,12 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from espnet_geo.text import DEFAULT_NORMALISER, NORMALISERS
+from espnet_geo.errors import InputError
+from espnet_geo.normalisers import NORMALISERS, normaliser_named
 from espnet_geo.transcription.options import FORMATS
 
 MAX_DEFAULT_JOBS = 4
+NORMALISER_NAMES = ", ".join(NORMALISERS)
 
 
 def boolean(text: str) -> bool:
@@ -23,6 +25,14 @@ def absolute_path(text: str) -> Path:
     """One spelling, so that records match from any folder. A manifest keeps its own folder."""
     path = Path(text)
     return path.parent.resolve() / path.name if path.is_file() else path.resolve()
+
+
+def normaliser(name: str) -> str:
+    try:
+        normaliser_named(name)
+    except InputError as error:
+        raise argparse.ArgumentTypeError(str(error)) from error
+    return name
 
 
 def at_least(least: int) -> Callable[[str], int]:
@@ -76,7 +86,7 @@ def add_corpus_flags(parser: argparse.ArgumentParser) -> None:
     add("--channel", type=at_least(1), metavar="N", help="counted from 1 (default: the mix)")
     add("--interviewers", help="more speakers or tiers that are interviewers", **names)  # type: ignore[arg-type]
     add_switch(group, "--keep_interviewers", "use their speech too")
-    add("--normaliser", choices=NORMALISERS, help=f"for all text (default: {DEFAULT_NORMALISER})")
+    add("--normaliser", type=normaliser, help=f"{NORMALISER_NAMES} (default: letters; GCND: gcnd)")
     add_switch(group, "--skip_faulty", "leave out faulty turns and files, and list them")
 
 

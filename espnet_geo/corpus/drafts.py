@@ -1,5 +1,6 @@
 """`transcribe`'s own files as a corpus. Only what a person changed counts as a transcript."""
 
+import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -8,8 +9,10 @@ from itertools import chain, count, pairwise, takewhile
 from pathlib import Path
 from typing import Any
 
+from espnet_geo.audio.reading import duration_of
 from espnet_geo.corpus.findings import Dropped, Findings
-from espnet_geo.files import read_json, short_digest
+from espnet_geo.errors import InputError
+from espnet_geo.files import digest, read_state, short_digest
 from espnet_geo.formats.annotation import Annotation, Segment
 from espnet_geo.formats.pairing import Link
 from espnet_geo.formats.tiers import outside
@@ -44,6 +47,38 @@ def record_path(state: Path, kind: str, name: str) -> Path:
     return state / kind / f"{short_digest(name, DIGEST_LETTERS)}.json"
 
 
+def written_record(state: Path, path: Path) -> Path:
+    return record_path(state, "written", os.path.relpath(path, state.parent))
+
+
+def state_above(path: Path) -> Path | None:
+    """That of the nearest output folder around a file."""
+    return next(filter(Path.is_dir, (folder / STATE for folder in path.parents)), None)
+
+
+def is_output(path: Path) -> bool:
+    """Whether `transcribe` wrote it, in whichever output folder it lies."""
+    return any(written_record(folder / STATE, path).exists() for folder in path.parents)
+
+
+def refuse_other_audio(annotation: Annotation, audio: Path) -> None:
+    """Another recording may have taken the place of the one that a draft was made from."""
+    state = state_above(annotation.path)
+    if not (made_for := state and read_state(written_record(state, annotation.path)).get("audio")):
+        return
+    size, sha256, seconds = made_for
+    # A converted copy has another size, and the same length.
+    if audio.stat().st_size == size:
+        is_other = digest(audio) != sha256
+    else:
+        is_other = abs(duration_of(audio, seconds) - seconds) > max(1, seconds / 100)
+    if is_other:
+        raise InputError(
+            f"was drafted from another recording than {audio} now is; put that one back, "
+            "or move this file to a folder with its audio"
+        )
+
+
 def drafts_in(progress: dict[str, Any]) -> set[str]:
     """Digests of all that any model wrote for a recording, from its record of progress."""
     segments = progress.get("interview", {}).get("segments", [])
@@ -72,19 +107,17 @@ class _Folders:
     """What output folders know of their files."""
 
     def __init__(self) -> None:
-        self._names = cache(lambda state: read_json(state / NAMES))
+        self._names = cache(lambda state: read_state(state / NAMES))
 
     def complete(self, annotation: Annotation) -> int | None:
         """Add the drafts and the audio. Returns the one channel that was transcribed, if any."""
-        states = (folder / STATE for folder in annotation.path.parents)
-        if not (state := next((state for state in states if (state / NAMES).is_file()), None)):
+        if not (state := state_above(annotation.path)):
             return None
         stem = str(annotation.path.relative_to(state.parent).with_suffix(""))
         forms = (clean_text(stem), clean_text(LATER_DRAFT.sub("", stem)))
         name = next((form for form in forms if form in self._names(state)), None)
-        if not (name and (path := record_path(state, "progress", name)).is_file()):
+        if not (name and (progress := read_state(record_path(state, "progress", name)))):
             return None
-        progress = read_json(path)
         if EARLIER in progress or annotation.path not in superseded(state.parent, name):
             annotation.drafts |= drafts_in(progress)
         annotation.links.append(Link(Path(self._names(state)[name][0]).as_uri()))

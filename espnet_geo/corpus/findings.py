@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import NamedTuple
 
 from espnet_geo.errors import InputError, Problems
@@ -24,6 +25,7 @@ class Findings(Problems):
     def __init__(self) -> None:
         super().__init__()
         self.dropped: list[Dropped] = []
+        self.unread: dict[Path, Sequence[tuple[str, list[str]]]] = {}  # each table's other columns
         self._faulty: dict[int, Utterance] = {}
 
     def fault(self, turns: Sequence[Utterance], reason: object) -> None:

@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 
 from espnet_geo.audio.opener import files_behind
-from espnet_geo.corpus import manifest, metadata, naming
+from espnet_geo.corpus import metadata, naming, unread
 from espnet_geo.corpus.drafts import ADVICE
 from espnet_geo.corpus.findings import Dropped, Findings
 from espnet_geo.corpus.options import CorpusOptions
@@ -21,9 +21,10 @@ from espnet_geo.corpus.split import find_leaks
 from espnet_geo.errors import InputError, Problems
 from espnet_geo.formats.tiers import matches, refuse_unmatched
 from espnet_geo.formats.utterance import SETS, Utterance
+from espnet_geo.geo.notation import NOT_PROJECTED
 from espnet_geo.geo.places import refuse_swapped, typical_area
 from espnet_geo.grouping import group_by
-from espnet_geo.text import DEFAULT_NORMALISER, NORMALISERS
+from espnet_geo.normalisers import normaliser_for, normaliser_named, what_was_removed
 
 MAX_TURNS = 5_000_000
 _KALDI_SYMBOL = re.compile(r"(?<!\w)(</?s>|#0)(?!\w)")
@@ -51,6 +52,7 @@ def import_corpus(
     found, findings = CorpusFiles.find(source, options), Findings()
     speakers = metadata.SpeakerTable(found.speakers, findings)
     turns, choices = found.read(speakers, options, findings, nj, with_places)
+    speakers.refuse_misspelt(findings)
     if rows := [f"{where} ({who})" for where, who in speakers.unused.items()]:
         log.warning(f"No speech matches {len(rows)} rows, such as {', '.join(rows[:5])}.")
     if len(turns) > MAX_TURNS:
@@ -58,7 +60,8 @@ def import_corpus(
     choices = _all_choices(found, options, choices)
     if found.format in (KALDI, MANIFEST):
         refuse_unmatched("--interviewers", options.interviewers, {turn.speaker for turn in turns})
-    turns = list(_worth_keeping(turns, options, choices, findings))
+    turns = list(_without_interviewers(turns, options, findings))
+    turns = list(_normalised(turns, choices, findings))
     for turn in turns:
         turn.channel = turn.channel or options.channel
     # A corpus may have no coordinates at all. Once it has some, a missing one is a fault.
@@ -68,14 +71,12 @@ def import_corpus(
         if guessed := [f"{name} as {place}" for name, place in places.guessed.items()]:
             choices["placed by file name"] = f"{len(guessed)}, such as {', '.join(guessed[:3])}"
         _check_places(turns, findings)
-    elif with_places:
-        if found.format == MANIFEST:
-            metadata.refuse_unread_coordinates(found.files[0], manifest.COLUMNS)
-        if found.speakers:
-            metadata.refuse_unread_coordinates(found.speakers, metadata.SpeakerTable.COLUMNS)
+    if with_places:
+        choices |= _unread_columns(findings, has_places=any(turn.place for turn in turns))
     if found.format != KALDI:
         naming.name_recordings([turn for turn in turns if turn.audio])
         naming.name_speakers(turns, findings)
+        turns = list(_without_repeats(turns, findings))
     naming.name_channels(turns)
     check_recordings(turns, findings)
     check_features(turns, findings)
@@ -111,7 +112,6 @@ def _all_choices(
     usual = {
         "source": found.source.name,
         "format": found.format,
-        "normaliser": DEFAULT_NORMALISER,
         "channel": "the mix",
         "interviewers": "kept" if options.keep_interviewers else "left out",
     }
@@ -123,26 +123,70 @@ def _all_choices(
         "place table": found.places and found.places.name,
     }
     earlier = read_provenance(found.files[0]).choices if found.format == KALDI else {}
-    filled = {name: str(value) for name, value in (choices | given).items() if value}
+    filled = {name: str(value) for name, value in (*choices.items(), *given.items()) if value}
     return usual | earlier | filled
 
 
-def _worth_keeping(
-    turns: Sequence[Utterance], options: CorpusOptions, choices: ReadingChoices, findings: Findings
+def _unread_columns(findings: Findings, has_places: bool) -> ReadingChoices:
+    """For the report. Without other places, those that look like coordinates are refused."""
+    for path, columns in findings.unread.items():
+        if suspects := unread.like_coordinates(columns):
+            fault = f"{path}: {unread.listed(suspects)} may hold coordinates"
+            if not has_places:
+                raise InputError(
+                    f"{fault}; give those as `lat` and `lon` in {NOT_PROJECTED}, "
+                    "or remove them to train without places"
+                )
+            log.warning(f"{fault}. The places are taken from `lat` and `lon`.")
+    headings = [heading for columns in findings.unread.values() for heading, _ in columns]
+    return {"columns not read": ", ".join(filter(None, headings))} if any(headings) else {}
+
+
+def _without_interviewers(
+    turns: Sequence[Utterance], options: CorpusOptions, findings: Findings
 ) -> Iterator[Utterance]:
-    """Leave out interviewers, and turns that have no word once they are normalised."""
     listed = cache(lambda speaker: matches([speaker], options.interviewers))
     by_name = cache(metadata.named_as_interviewer)
     for turn in turns:
         interviews = by_name(turn.speaker) if turn.interviewer is None else turn.interviewer
-        turn.text, turn.interviewer = NORMALISERS[choices["normaliser"]](turn.text), None
+        turn.interviewer = None
         if (interviews or listed(turn.speaker)) and not options.keep_interviewers:
             findings.drop(turn, "interviewer")
-        elif not turn.text:
-            findings.drop(turn, "no words in the layer" if "layer" in choices else "no words")
         else:
-            if symbol := _KALDI_SYMBOL.search(turn.text):
-                findings.fault([turn], f"Kaldi reserves the word {symbol[0]}; remove it")
+            yield turn
+
+
+def _normalised(
+    turns: Sequence[Utterance], choices: ReadingChoices, findings: Findings
+) -> Iterator[Utterance]:
+    """The turns that keep a word. `choices` gets the normaliser, and what it removed."""
+    before = [turn.text for turn in turns]
+    name = choices["normaliser"] = choices.get("normaliser") or normaliser_for(before)
+    after = list(map(normaliser_named(name), before))
+    if removed := what_was_removed(name, before, after):
+        choices["removed from the text"] = removed
+    for turn, text in zip(turns, after, strict=True):
+        turn.text = text
+        if not text:
+            findings.drop(turn, "no words in the layer" if "layer" in choices else "no words")
+            continue
+        if symbol := _KALDI_SYMBOL.search(text):
+            findings.fault([turn], f"Kaldi reserves the word {symbol[0]}; remove it")
+        yield turn
+
+
+def _without_repeats(turns: Sequence[Utterance], findings: Findings) -> Iterator[Utterance]:
+    """A row that was pasted twice would weigh double, in training and in a score."""
+    firsts: dict[object, Utterance] = {}
+    for turn in turns:
+        key = turn.audio, turn.channel, turn.start, turn.end, turn.speaker
+        first = firsts.setdefault(key if turn.end else (*key, turn.text), turn)
+        if first is turn or findings.is_faulty(first) or findings.is_faulty(turn):
+            yield turn
+        elif (first.text, first.place, first.subset) == (turn.text, turn.place, turn.subset):
+            findings.drop(turn, "repeated turn")
+        else:
+            findings.fault([turn], f"{first.origin} describes the same speech otherwise; keep one")
             yield turn
 
 

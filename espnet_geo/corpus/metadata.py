@@ -3,15 +3,19 @@
 import re
 from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
-from itertools import pairwise, product
+from itertools import product
 from pathlib import Path
 from typing import ClassVar
 
+from rapidfuzz.distance import OSA
+from rapidfuzz.process import extractOne
+
 from espnet_geo.corpus.findings import Findings
 from espnet_geo.errors import InputError
-from espnet_geo.formats.sheets import Columns, Row, read_rows, unknown_columns
+from espnet_geo.formats.sheets import Columns, Row, Sheet
 from espnet_geo.formats.utterance import NO_REGION, SET_NAMES, SETS, Utterance
-from espnet_geo.geo.places import Place, parse_place
+from espnet_geo.geo.notation import NOT_PROJECTED, is_pair, parse_place
+from espnet_geo.geo.places import Place
 from espnet_geo.grouping import group_by
 from espnet_geo.text import clean_text
 
@@ -19,10 +23,14 @@ _CODES = ("kloeke", "kloekecode", "placecode", "placeid")
 _NAMES = ("placename", "location", "locality", "town", "village", "city", "plaats", "woonplaats")
 _RECORDINGS = ("recordingid", "file", "filename", "transcript", "opname")
 _LOCATION = {
-    "lat": ("latitude", "breedtegraad"),
-    "lon": ("longitude", "long", "lng", "lengtegraad"),
+    "lat": ("latitude", "breedtegraad", "decimallatitude"),
+    "lon": ("longitude", "long", "lng", "lengtegraad", "decimallongitude"),
+    "coordinates": (
+        "coords", "coordinate", "coördinaten", "coordinaten", "gps", "latlon", "latlng", "latlong",
+        "latitudelongitude", "geometry", "wkt",
+    ),
     "region": ("regio", "dialectregion"),
-}
+}  # fmt: skip
 SPEAKER_COLUMNS = _LOCATION | {
     "speaker": ("speakerid", "spk", "participant", "informant", "spreker"),
     "place": _NAMES,
@@ -35,13 +43,6 @@ _ASKERS = "interview(st)?er|enqu[eê]t(eur|rice)|field ?worker|veldwerker|invest
 _INTERVIEWER_ROLES = re.compile(rf"({_ASKERS}|researcher|collector|int|inv|iv|i)[\W\d]*", re.I)
 _INFORMANT_ROLES = re.compile(r"(informant|speaker|spreker|interviewee|participant)[\W\d]*", re.I)
 _INTERVIEWER_NAMES = re.compile(rf"(?i:(?<![a-z])({_ASKERS})|^int(_[a-z]+)?$)|^INT ?\d$")
-_COORDINATE_HEADING = re.compile(
-    r"co[oö]rd|gps|wgs|geom|latit|longit|latlon|easting|northing|breedte|breite"
-    r"|(?<![a-z])(lat|lon|lng)(?![a-z])|^[xy]$",
-    re.IGNORECASE,
-)
-_DEGREES = r"-?1?\d?\d[.,]\d\d+"
-_COORDINATE_CELL = re.compile(rf"\d+ ?°.*[NSEWO]B?|\W*{_DEGREES}[,; ]+{_DEGREES}\W*")
 _KEYS = ("recording", "tier", "speaker")
 _NAME_AND_CODE = re.compile(r"(.+) \((.+)\)")
 
@@ -57,8 +58,25 @@ def _key(name: str) -> str:
     return clean_text(name).casefold().replace("\\", "/").replace("_", " ")
 
 
+def _differ_in_number(*names: str) -> bool:
+    """Numbered names lie one slip apart by design."""
+    return len({tuple(map(int, re.findall(r"\d{1,20}", name))) for name in names}) > 1
+
+
 _place = lru_cache(4096)(parse_place)
+_is_pair = lru_cache(4096)(is_pair)
 _name = lru_cache(4096)(clean_text)
+
+
+def with_lat(row: Row) -> Row:
+    """A cell with both coordinates goes under `lat`, also where a place's name was expected."""
+    if "lat" not in row and "lon" not in row:
+        if "coordinates" in row:
+            row["lat"] = row["coordinates"]
+        elif _is_pair(row.get("place", "")):
+            row["lat"] = row.pop("place")
+    row.pop("coordinates", None)
+    return row
 
 
 def _coordinates(row: Row) -> Place | None:
@@ -75,7 +93,12 @@ def interviews(row: Row) -> bool | None:
     role = row.get("role", "")
     if _INTERVIEWER_ROLES.fullmatch(role):
         return True
-    return False if _INFORMANT_ROLES.fullmatch(role) else None
+    if _INFORMANT_ROLES.fullmatch(role):
+        return False
+    for known in ("interviewer", "fieldworker", "investigator", "researcher"):
+        if OSA.distance(role.casefold(), known) <= 2 and not role.casefold().endswith("ed"):
+            raise InputError(f"no role is called {role!r} (did you mean {known!r}?)")
+    return None
 
 
 def describe(turns: Iterable[Utterance], row: Row) -> None:
@@ -101,24 +124,6 @@ def describe(turns: Iterable[Utterance], row: Row) -> None:
         turn.subset = subset or turn.subset
 
 
-def refuse_unread_coordinates(path: Path, columns: Columns) -> None:
-    """Refuse a table with columns that look like coordinates, under headings that are not known."""
-    filled = [(heading, cells) for heading, cells in unknown_columns(path, columns) if cells]
-    suspects = [
-        heading
-        for heading, cells in filled
-        if _COORDINATE_HEADING.search(heading) or all(map(_COORDINATE_CELL.fullmatch, cells))
-    ]
-    for (first, lats), (second, lons) in pairwise(filled):
-        if all(re.fullmatch(_DEGREES, cell) for cell in lats + lons):
-            suspects += [first, second]
-    if suspects:
-        raise InputError(
-            f"{path}: {' and '.join(map(repr, dict.fromkeys(suspects)))} may hold coordinates; "
-            "give those as `lat` and `lon` in degrees, or remove them to train without places"
-        )
-
-
 def _speaker_header_lacks(found: Collection[str]) -> str:
     return "" if len(found) > 1 and {*_KEYS} & {*found} else "speaker or recording, and a place"
 
@@ -129,6 +134,7 @@ class SpeakerTable:
     COLUMNS = Columns(
         SPEAKER_COLUMNS | {"recording": _RECORDINGS, "tier": ("tierid", "tiername"), "audio": ()},
         _speaker_header_lacks,
+        with_lat,
     )
 
     def __init__(self, path: Path | None, findings: Findings) -> None:
@@ -136,7 +142,11 @@ class SpeakerTable:
         self._rows: dict[tuple[str, str], Rows] = {}
         self.unused: dict[str, str] = {}  # whom each row is about that no speech has matched
         self._speakers_in: dict[str, list[str]] = {}
-        for where, row in read_rows(path, self.COLUMNS, findings) if path else ():
+        self._asked = set[str](), set[str]()  # the corpus's recordings and speakers
+        if not path:
+            return
+        findings.unread[path] = (sheet := Sheet(path, self.COLUMNS)).unread()
+        for where, row in sheet.rows(findings):
             with findings.at(where):
                 describe([], row)
                 recording = _key(row.get("recording", ""))
@@ -152,6 +162,8 @@ class SpeakerTable:
         A row about both overrides one about the speaker, and that one about the recording.
         """
         recordings, names = ([*dict.fromkeys(map(_key, keys))] for keys in (recordings, names))
+        self._asked[0].update(recordings)
+        self._asked[1].update(names)
         own = self._agreed(product(recordings, names))
         general = self._agreed(product([""], names))
         person = self._agreed([("", _key((general | own).get("speaker", "")))])
@@ -161,6 +173,18 @@ class SpeakerTable:
                 row = {name: row[name] for name in row.keys() - {"place", "code", *_LOCATION}}
             row |= layer
         return row
+
+    def refuse_misspelt(self, findings: Findings) -> None:
+        """A row may be about speech that is not here, unless some that is nearly has its name."""
+        for side, asked in enumerate(self._asked):
+            rowless = sorted(asked - {key[side] for key in self._rows})
+            for key, [(where, _), *_] in self._rows.items():
+                if where in self.unused and key[side] and key[side] not in asked:
+                    slips = 1 if len(key[side]) < 8 else 2
+                    found = extractOne(key[side], rowless, scorer=OSA.distance, score_cutoff=slips)
+                    if found and not _differ_in_number(found[0], key[side]):
+                        hint = f"did you mean {found[0]!r}?"
+                        findings.unreadable(f"{where}: {key[side]!r} matches no speech ({hint})")
 
     @property
     def has_coordinates(self) -> bool:
@@ -186,8 +210,9 @@ class SpeakerTable:
 
 
 def _place_header_lacks(found: Collection[str]) -> str:
-    lacking = [name for name in ("lat", "lon") if name not in found]
-    return ", ".join(lacking + ["place or code"] * (not {*found} - _LOCATION.keys()))
+    if not ({"lat", "lon"} <= {*found} or "coordinates" in found):
+        return f"lat and lon, in {NOT_PROJECTED}"
+    return "" if {*found} - _LOCATION.keys() else "place or code"
 
 
 class PlaceTable:
@@ -199,14 +224,14 @@ class PlaceTable:
         "recording": _RECORDINGS,
         "speaker": SPEAKER_COLUMNS["speaker"],
     }
-    COLUMNS = Columns(_LOCATION | _OWN, _place_header_lacks)
+    COLUMNS = Columns(_LOCATION | _OWN, _place_header_lacks, with_lat)
 
     def __init__(self, path: Path | None, findings: Findings) -> None:
         self.path = path
         self.guessed: dict[str, str] = {}  # recordings that were placed by their name
         self._rows: dict[tuple[str, str], Rows] = {}
         # A gazetteer may have gaps, so a row is checked only once it is used.
-        for where, row in read_rows(path, self.COLUMNS, findings) if path else ():
+        for where, row in Sheet(path, self.COLUMNS).rows(findings) if path else ():
             keys = {(column, _key(row[column])) for column in row.keys() - _LOCATION.keys()}
             for key in keys | {("recording", _key(Path(row.get("recording", "")).stem))}:
                 self._rows.setdefault(key, []).append((where, row))

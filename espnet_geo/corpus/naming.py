@@ -5,12 +5,14 @@ import os
 import re
 from collections import Counter
 from collections.abc import Sequence
+from functools import cache
 from itertools import pairwise
 from pathlib import Path
 
 from espnet_geo.corpus.findings import Findings
 from espnet_geo.formats.utterance import Utterance
 from espnet_geo.grouping import group_by
+from espnet_geo.text import name_key
 
 log = logging.getLogger(__name__)
 
@@ -43,14 +45,22 @@ def name_channels(turns: Sequence[Utterance]) -> None:
                 turn.recording = f"{name}-ch{turn.channel or 0}"
 
 
+def _person_key(name: str) -> str:
+    """Short codes, such as A and A', differ in little by design."""
+    return name_key(name) if re.search(r"[^\W\d_]{3}", name) else name.casefold().replace(" ", "_")
+
+
 def name_speakers(turns: Sequence[Utterance], findings: Findings) -> None:
-    names_by_id: dict[str, str] = {}
-    for name, group in group_by(turns, lambda turn: turn.speaker).items():
-        speaker = name.replace(" ", "_")
-        if (other := names_by_id.setdefault(speaker, name)) != name:
-            findings.fault(group, f"speakers {other!r} and {name!r} would share an id; rename one")
-        for turn in group:
-            turn.speaker = speaker
+    """Letter case makes no other person. Names that differ in little more are refused."""
+    key = cache(_person_key)
+    for alike in group_by(turns, lambda turn: key(turn.speaker)).values():
+        usual = Counter(turn.speaker for turn in alike).most_common(1)[0][0]
+        for name, group in group_by(alike, lambda turn: turn.speaker).items():
+            if name.casefold() != usual.casefold():
+                fix = "spell them alike, or rename one"
+                findings.fault(group, f"speakers {usual!r} and {name!r} may be one person; {fix}")
+        for turn in alike:
+            turn.speaker = usual.replace(" ", "_")
 
 
 def name_turns(turns: Sequence[Utterance]) -> None:

@@ -8,6 +8,7 @@ from espnet_geo.corpus.options import CorpusOptions
 from espnet_geo.corpus.provenance import Provenance, summary
 from espnet_geo.corpus.report import DROPPED, REPORT, write_corpus_report, write_dropped
 from espnet_geo.errors import InputError
+from espnet_geo.files import OWNER_MARK
 from espnet_geo.formats import kaldi
 from espnet_geo.grouping import group_by
 
@@ -27,6 +28,8 @@ def prepare(
     if join_seconds:
         utterances, members = join_turns(utterances, join_seconds, folder / "audio", nj)
         kaldi.write_table(folder / "utt2turns", members)
+    if (folder / "audio").is_dir():
+        (folder / "audio" / OWNER_MARK).touch()  # so that it is never taken for a corpus's own
     kaldi.write_directory(folder, utterances)
     provenance.write(folder)
     write_dropped(folder / "report" / DROPPED, corpus.dropped)

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Self
 
 from espnet_geo.corpus.findings import UNTRANSCRIBED, Dropped
-from espnet_geo.errors import InputError
+from espnet_geo.errors import Problems
 from espnet_geo.files import read_json, write_text
 from espnet_geo.formats.utterance import Utterance
 from espnet_geo.grouping import group_by
-from espnet_geo.text import DEFAULT_NORMALISER, NORMALISERS
+from espnet_geo.normalisers import LETTERS, normaliser_named
 
 PROVENANCE = "corpus.json"
 
@@ -30,8 +30,8 @@ class Provenance:
         return cls(choices, totals)
 
     @property
-    def normaliser(self) -> str:
-        return self.choices.get("normaliser", DEFAULT_NORMALISER)
+    def normaliser(self) -> str | None:
+        return self.choices.get("normaliser")
 
     def write(self, folder: Path) -> None:
         write_text(folder / PROVENANCE, json.dumps(asdict(self), indent=1, ensure_ascii=False))
@@ -53,9 +53,8 @@ def read_provenance(folder: Path) -> Provenance:
     """Empty for a directory that someone else made."""
     stored = read_json(folder / PROVENANCE) if (folder / PROVENANCE).exists() else {}
     provenance = Provenance(dict(stored.get("choices", {})), dict(stored.get("dropped", {})))
-    if provenance.normaliser not in NORMALISERS:
-        raise InputError(
-            f"{folder / PROVENANCE}: the normaliser is {provenance.normaliser!r}; "
-            f"give {', '.join(NORMALISERS)}"
-        )
+    problems = Problems()
+    with problems.at(folder / PROVENANCE):
+        normaliser_named(provenance.normaliser or LETTERS)
+    problems.raise_if_any()
     return provenance

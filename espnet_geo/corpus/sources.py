@@ -14,7 +14,6 @@ from espnet_geo.corpus.metadata import SpeakerTable, describe
 from espnet_geo.corpus.options import CorpusOptions
 from espnet_geo.corpus.transcripts import FORMATS, TranscriptReader, find_transcripts
 from espnet_geo.errors import InputError
-from espnet_geo.files import OWNER_MARK
 from espnet_geo.formats import kaldi, pairing, sheets
 from espnet_geo.formats.utterance import SET_NAMES, Utterance
 from espnet_geo.grouping import group_by
@@ -43,8 +42,6 @@ def _table_in(folder: Path, name: str) -> Path | None:
 
 def _list_untranscribed(paths: Iterable[Path], used: Collection[Path], findings: Findings) -> None:
     for path in pairing.audio_without(paths, used):
-        if any((folder / OWNER_MARK).is_file() for folder in path.parents):
-            continue  # a run's own audio, in a work folder that lies in the corpus
         seconds = 0.0
         with suppress(InputError):
             seconds = duration_of(path)
@@ -137,7 +134,8 @@ class CorpusFiles:
                 others = [p for kind in _BESIDE_FOLIA for p in find_transcripts(self.source, kind)]
                 findings.dropped += [Dropped("file beside FoLiA", str(path), 0) for path in others]
             tiers = options.tiers or sorted(reader.tiers)
-            return turns, {"layer": ", ".join(sorted(reader.layers)), "tiers": ", ".join(tiers)}
+            choices = {"layer": ", ".join(sorted(reader.layers)), "tiers": ", ".join(tiers)}
+            return turns, choices | ({"normaliser": "gcnd"} if reader.has_gcnd else {})
         if self.speakers:
             for group in group_by(turns, lambda turn: (turn.recording, turn.speaker)).values():
                 names = [group[0].recording, *(path.name for path in files_behind(group[0].audio))]

@@ -9,6 +9,7 @@ from random import Random
 from espnet_geo.errors import InputError, Problems
 from espnet_geo.formats.utterance import SETS, SPEED_PREFIX, Utterance
 from espnet_geo.grouping import group_by
+from espnet_geo.text import name_key
 
 HELD_OUT_SHARE = 0.1
 
@@ -37,11 +38,11 @@ _MAY_SHARE = {
 def _ties(utterance: Utterance, unit: Unit) -> list[Tie]:
     """A village is known by its name too, as two rows may round its coordinates differently."""
     ties = [
-        ("speaker", SPEED_PREFIX.sub("", utterance.speaker).casefold()),
+        ("speaker", name_key(SPEED_PREFIX.sub("", utterance.speaker))),
         ("recording", utterance.session),
         ("audio", utterance.audio),
         ("place", utterance.place),
-        ("place", utterance.place_name.casefold()),
+        ("place", name_key(utterance.place_name)),
     ]
     return [(kind, value) for kind, value in ties if value and kind not in _MAY_SHARE[unit]]
 
@@ -168,3 +169,13 @@ def refuse_leaks(sets: Mapping[str, Sequence[Utterance]], unit: Unit = Unit.PLAC
     problems = Problems()
     find_leaks(sets, problems, unit)
     problems.raise_if_any()
+
+
+def widest_unit(train: Sequence[Utterance], held_out: Sequence[Utterance]) -> Unit:
+    """The safest unit by which two sets are in fact apart."""
+    has_places = all(u.place or u.place_name for u in held_out)
+    for unit in Unit:
+        find_leaks({"train": train, "held out": held_out}, problems := Problems(), unit)
+        if not problems.messages and (has_places or unit is not Unit.PLACE):
+            return unit
+    return Unit.STRETCH

@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from espnet_geo.corpus.drafts import LATER_DRAFT, leave_out_drafts
+from espnet_geo.corpus.drafts import LATER_DRAFT, leave_out_drafts, refuse_other_audio
 from espnet_geo.corpus.findings import Dropped, Findings
 from espnet_geo.corpus.metadata import SpeakerTable, describe, interviews, named_as_interviewer
 from espnet_geo.corpus.options import CorpusOptions
@@ -61,6 +61,7 @@ class TranscriptReader:
         self._paired: dict[Path, Annotation] = {}
         self.audio: set[Path] = set()  # all that has a transcript, even an empty one
         self._slots: set[str] = set()
+        self.has_gcnd = False
         self.layers: set[str] = set()
         self.tiers: set[str] = set()
 
@@ -73,6 +74,7 @@ class TranscriptReader:
                 self._findings.unreadable(result)
             else:
                 annotations += result
+        self.has_gcnd = any(annotation.is_gcnd for annotation in annotations)
         leave_out_drafts(annotations, self._findings)
         tiers = [tier for annotation in annotations for tier in annotation.tiers]
         names = {name for tier in tiers for name in (tier.name, tier.kind)}
@@ -151,6 +153,8 @@ class TranscriptReader:
             audio, offset = self._pair(annotation, keys)
             keys += [audio.name, audio.stem]
             self.audio.add(audio)
+        if audio:
+            refuse_other_audio(annotation, audio)
         if not (chosen := self._tiers(annotation, keys)):
             self._findings.dropped.append(Dropped("no speech in the file", str(annotation.path), 0))
         self.layers |= {annotation.layer} - {""}

@@ -32,7 +32,7 @@ def usable_features(backbone: Backbone, speech: np.ndarray) -> Tensor | str:
         return "the audio holds NaN or infinity"
     if (features := backbone.features(speech)) is None:
         return "too short to decode"
-    return features if speech.any() else "the audio is all zeros"
+    return features if np.ptp(speech) else "the audio is all zeros"
 
 
 class Locator:

@@ -19,9 +19,10 @@ from espnet_geo.decoding.locator import Location, Locator, usable_features
 from espnet_geo.decoding.options import SearchOptions
 from espnet_geo.decoding.search import Hypothesis, beam_search, greedy_ctc
 from espnet_geo.decoding.word_times import time_words
-from espnet_geo.errors import InputError
+from espnet_geo.errors import InputError, refuse_unknown
 from espnet_geo.formats.annotation import Word
-from espnet_geo.geo.places import Place, parse_place
+from espnet_geo.geo.notation import parse_place
+from espnet_geo.geo.places import Place
 from espnet_geo.nn.adapters import Gates
 from espnet_geo.nn.device import batch_memory
 
@@ -54,9 +55,7 @@ class Recognizer:
             if layer.keys() & {"beam_size", "nbest"}:  # which ask for a search
                 search["greedy"] = False
             search |= layer
-        known = [option.name for option in fields(SearchOptions)]
-        if unknown := [name for name in search if name not in known]:
-            raise InputError(f"no search option is called {unknown[0]}; use {', '.join(known)}")
+        refuse_unknown("search option", search, [option.name for option in fields(SearchOptions)])
         if not (backbone.has_ctc or backbone.has_decoder):
             raise InputError(f"{backbone.origin}: is only pretrained; train it with `run`")
         if not backbone.is_hybrid:
@@ -68,6 +67,12 @@ class Recognizer:
         self.options = SearchOptions(**search)
         if self.options.greedy and not backbone.has_ctc:
             self.options = replace(self.options, greedy=False, beam_size=1)
+
+    def with_options(self, head: str | None = None, **search: Any) -> "Recognizer":
+        """Another recogniser on the same model."""
+        return Recognizer(
+            replace(self.bundle, search=vars(self.options)), head or self.head, **search
+        )
 
     def transcribe(
         self, audio: Audio, sample_rate: int | None = None, place: LatLon | None = None
@@ -109,6 +114,7 @@ class Recognizer:
         """All that a result depends on, besides the speech."""
         search = {name: value for name, value in vars(self.options).items() if name != "batch_size"}
         model = {"model": self.bundle.fingerprint, "precision": self._backbone.precision}
+        model["backbone_settings"] = self.bundle.backbone_settings
         return model | {"head": self.head} | search
 
     @property

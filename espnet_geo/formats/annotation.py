@@ -65,6 +65,7 @@ class Annotation:
     place_name: str = ""
     region: str = ""
     layer: str = ""  # FoLiA's text class
+    is_gcnd: bool = False  # so its text has GCND's markup
     drafts: set[str] = field(default_factory=set)  # digests of the texts that a model wrote in it
     is_output: bool = False  # of `transcribe`, whether its drafts are known or not
     offset: float = 0.0  # where its clock starts in the audio that it is paired with

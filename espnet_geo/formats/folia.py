@@ -12,9 +12,9 @@ from pathlib import Path
 from espnet_geo.errors import InputError
 from espnet_geo.formats.annotation import Annotation, Segment, Tier
 from espnet_geo.formats.pairing import Link
-from espnet_geo.formats.utterance import parse_times
+from espnet_geo.formats.times import parse_times
 from espnet_geo.formats.xml import Element, read_xml
-from espnet_geo.geo.places import parse_place
+from espnet_geo.geo.notation import parse_place
 from espnet_geo.grouping import group_by
 
 F = "{http://ilk.uvt.nl/folia}"
@@ -48,7 +48,8 @@ def read_folia(path: Path, layer: str | None = None) -> list[Annotation]:
         name = Path(source).stem or path.stem.removesuffix(".folia")
         tiers = _tiers(path, spoken, layer, needs_speaker=header is not None)
         links = [Link(source)] if source else []
-        annotations.append(Annotation(path, name, tiers, links, layer=layer))
+        is_gcnd = header is not None or layer in (HEAVY, LIGHT)
+        annotations.append(Annotation(path, name, tiers, links, layer=layer, is_gcnd=is_gcnd))
         if header is not None:
             _read_header(annotations[-1], header)
     return annotations

@@ -8,15 +8,10 @@ from sys import intern
 from espnet_geo.audio.opener import Pipe, Source
 from espnet_geo.errors import InputError, Problems
 from espnet_geo.files import read_text, write_text
-from espnet_geo.formats.utterance import (
-    NO_REGION,
-    SET_NAMES,
-    SETS,
-    SPEED_PREFIX,
-    Utterance,
-    parse_times,
-)
-from espnet_geo.geo.places import Place, parse_place
+from espnet_geo.formats.times import parse_times
+from espnet_geo.formats.utterance import NO_REGION, SET_NAMES, SETS, SPEED_PREFIX, Utterance
+from espnet_geo.geo.notation import parse_place
+from espnet_geo.geo.places import Place
 from espnet_geo.grouping import group_by
 from espnet_geo.text import clean_text
 
@@ -105,7 +100,7 @@ def _read_audio(folder: Path, problems: Problems) -> list[Utterance]:
                 raise InputError("write it as `id recording start end`")
             if (whole := recordings.get(clean_text(fields[0]))) is None:
                 raise InputError(f"recording {fields[0]} has no line in wav.scp; add one")
-            times = parse_times(*fields[1:])
+            times = parse_times(fields[1], fields[2])
             utterances.append(Utterance(key, whole.recording, whole.audio, *times, origin=origin))
     return utterances
 

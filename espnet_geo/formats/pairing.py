@@ -11,6 +11,7 @@ from urllib.parse import unquote
 
 from espnet_geo.audio.opener import is_audio
 from espnet_geo.errors import InputError
+from espnet_geo.files import OWNER_MARK
 from espnet_geo.grouping import group_by
 from espnet_geo.text import clean_text
 
@@ -49,10 +50,11 @@ def _rank(audio: Path) -> int:
 
 
 def files_under(folder: Path) -> Iterator[Path]:
-    """Hidden files and folders are passed over, and a linked folder is entered once."""
+    """Passes over what is hidden and what a run wrote. A linked folder is entered once."""
     seen, count = {folder.resolve()}, 0
     for parent, folders, names in folder.walk(follow_symlinks=True):
-        children = {(parent / name).resolve(): name for name in folders if name[0] != "."}
+        own = (name for name in folders if not (parent / name / OWNER_MARK).is_file())
+        children = {(parent / name).resolve(): name for name in own if name[0] != "."}
         folders[:] = sorted(name for real, name in children.items() if real not in seen)
         seen |= children.keys()
         if (count := count + len(names)) > MAX_FILES:

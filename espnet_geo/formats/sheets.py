@@ -5,13 +5,16 @@ import io
 import re
 import zipfile
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from itertools import chain, islice, zip_longest
+from itertools import chain, islice, product, zip_longest
 from pathlib import Path
 from statistics import median_low
 from typing import NamedTuple
 
+from rapidfuzz.distance import OSA
+
 from espnet_geo.errors import InputError, Problems
 from espnet_geo.files import read_saved_text
+from espnet_geo.formats.commas import CommaCheck, cell_at
 from espnet_geo.formats.workbook import MAX_TABLE_BYTES, Cells, read_workbook
 from espnet_geo.text import clean_text
 
@@ -22,9 +25,13 @@ _DELIMITERS = "\t;,|"
 _EXCEL_ERRORS = frozenset(("#N/A", "#NAME?", "#REF!", "#VALUE!", "#DIV/0!", "#NUM!", "#NULL!"))
 _UNIT = re.compile(r"\((s|sec|seconds|deg|degrees|°|wgs ?84)\)$")
 
-SUSPECT = "?"
+LEAST_LETTERS = 5  # of a heading whose misspelling can be told from another word
 
 Row = dict[str, str]
+
+
+def heading_key(heading: str) -> str:
+    return re.sub(r"[\W_]", "", _UNIT.sub("", clean_text(heading).lower()))
 
 
 class Columns(NamedTuple):
@@ -32,73 +39,88 @@ class Columns(NamedTuple):
 
     aliases: Mapping[str, Collection[str]]  # the other headings of each, best first
     lacking: Callable[[Collection[str]], str]  # what a header still needs; empty if nothing
-    suspect: str = "(?!)"  # a heading like this that is not known is given as the column SUSPECT
+    tidy: Callable[[Row], Row] = dict
 
     def found_in(self, cells: Sequence[str]) -> dict[str, list[int]]:
-        headings = [re.sub(r"[\W_]", "", _UNIT.sub("", clean_text(c).lower())) for c in cells]
+        headings = [*map(heading_key, cells)]
         found = {}
         for name, aliases in self.aliases.items():
             if best := next((alias for alias in (name, *aliases) if alias in headings), None):
                 found[name] = [index for index, heading in enumerate(headings) if heading == best]
+        return found
+
+    def checked(self, header: Sequence[str]) -> dict[str, int]:
+        """The index of each column, in a header that lacks, doubles and misspells none."""
+        found = self.found_in(header)
         known = {index for indices in found.values() for index in indices}
-        odd = [i for i, h in enumerate(headings) if i not in known and re.search(self.suspect, h)]
-        return found | ({SUSPECT: odd[:1]} if odd else {})
+        wanted = [
+            n for n in self.aliases if n not in found and n.isalpha() and len(n) >= LEAST_LETTERS
+        ]
+        others = (cell for index, cell in enumerate(header) if index not in known)
+        for cell, name in product(others, wanted):
+            # `channels` and `place2` are columns of their own.
+            if OSA.distance(key := heading_key(cell), name) == 1 and key[:-1] != name:
+                raise InputError(f"no column is called {cell!r} (did you mean {name!r}?)")
+        if lacking := self.lacking(found):
+            listed = ", ".join(repr(cell[:40]) for cell in header[:20] if cell.strip())
+            raise InputError(f"the header lacks {lacking}; it has {listed or 'nothing'}")
+        if twice := [name for name, indices in found.items() if len(indices) > 1]:
+            raise InputError(f"two columns are called {twice[0]}; keep one")
+        return {name: index for name, (index,) in found.items()}
 
     def fit(self, cells: Sequence[str]) -> tuple[bool, int]:
         found = self.found_in(cells)
         return not self.lacking(found), len(found)
 
 
-def _header_and_rows(path: Path, columns: Columns) -> tuple[int, Sequence[str], Cells]:
-    """The header's line and cells, and the rows under it."""
-    rows = _best_sheet(path, columns) if zipfile.is_zipfile(path) else _text_cells(path, columns)
-    top = list(islice(rows, MAX_TITLE_ROWS + 1)) or [(1, [])]
-    line, header = max(top, key=lambda row: columns.fit(row[1]))
-    return line, header, (row for row in chain(top, rows) if row[0] > line)
+class Sheet:
+    """A table whose header has the columns that are needed."""
 
+    def __init__(self, path: Path, columns: Columns) -> None:
+        self._path, self._columns, self._delimiter = path, columns, ""
+        if zipfile.is_zipfile(path):
+            rows = _best_sheet(path, columns)
+        else:
+            lines = io.StringIO(read_saved_text(path, MAX_TABLE_BYTES)).readlines()
+            self._delimiter = _delimiter(lines, columns)
+            rows = _text_cells(path, lines, self._delimiter)
+        top = list(islice(rows, MAX_TITLE_ROWS + 1)) or [(1, [])]
+        line, header = max(top, key=lambda row: columns.fit(row[1]))
+        try:
+            self.found = columns.checked(header)
+        except InputError as error:
+            raise InputError(f"{path}:{line}: {error}") from error
+        rows = (row for row in chain(top, rows) if row[0] > line and row[1] != header)
+        self._header, self._sample, self._rest = header, list(islice(rows, SAMPLE_ROWS)), rows
 
-def unknown_columns(path: Path, columns: Columns) -> list[tuple[str, list[str]]]:
-    """The heading and the first filled cells of each column that is not read."""
-    _, header, rows = _header_and_rows(path, columns)
-    found = columns.found_in(header)
-    known = {index for name in found.keys() - {SUSPECT} for index in found[name]}
-    sample = (cells for _, cells in islice(rows, SAMPLE_ROWS))
-    return [
-        (heading.strip(), [cell.strip() for cell in cells if cell.strip()])
-        for index, (heading, *cells) in enumerate(zip_longest(header, *sample, fillvalue=""))
-        if index not in known
-    ]
+    def unread(self) -> list[tuple[str, list[str]]]:
+        """The heading of each filled column that is not read, with its cells in the first rows."""
+        columns = zip_longest(self._header, *(cells for _, cells in self._sample), fillvalue="")
+        return [
+            (heading.strip(), [cell.strip() for cell in cells])
+            for index, (heading, *cells) in enumerate(columns)
+            if index not in self.found.values() and any(map(str.strip, cells))
+        ]
 
-
-def read_rows(path: Path, columns: Columns, problems: Problems) -> Iterator[tuple[str, Row]]:
-    """Each row under the header that has content: its file and line, and its filled cells."""
-    is_workbook = zipfile.is_zipfile(path)
-    header_line, header, rows = _header_and_rows(path, columns)
-    found = columns.found_in(header)
-    if lacking := columns.lacking(found):
-        raise InputError(f"{path}:{header_line}: the header lacks {lacking}")
-    if twice := [name for name, indices in found.items() if len(indices) > 1]:
-        raise InputError(f"{path}:{header_line}: two columns are called {twice[0]}; keep one")
-    width = max(index for index, cell in enumerate(header) if cell.strip()) + 1
-    top = list(islice(rows, MAX_TITLE_ROWS))
-    usual = median_low([len(cells) for _, cells in top] or [0])
-    for line, cells in chain(top, rows):
-        if cells == header:
-            continue
-        present = {
-            name: cells[index].strip() for name, (index,) in found.items() if index < len(cells)
-        }
-        row = {name: cell for name, cell in present.items() if cell}
-        with problems.at(f"{path}:{line}"):
-            # In a workbook no cell can have slipped, so one past the header is a remark.
-            is_longer = len(cells) > max(len(header), usual) and cells[width - 1].strip()
-            slipped = is_longer or any(map(str.strip, cells[width:]))
-            if slipped and not is_workbook:
-                raise InputError("more cells than columns; quote a cell that holds the separator")
-            if broken := _EXCEL_ERRORS.intersection(row.values()):
-                raise InputError(f"a cell holds the spreadsheet error {min(broken)}; type it again")
-            if row:
-                yield f"{path}:{line}", row
+    def rows(self, problems: Problems) -> Iterator[tuple[str, Row]]:
+        """Each row that has content, once: its file and line, and its filled cells."""
+        header, names = self._header, {index: name for name, index in self.found.items()}
+        width = max(index for index, cell in enumerate(header) if cell.strip()) + 1
+        usual = median_low([len(cells) for _, cells in self._sample] or [0])
+        commas = CommaCheck(header, names, [cells for _, cells in self._sample])
+        for line, cells in chain(self._sample, self._rest):
+            row = {name: cell for index, name in names.items() if (cell := cell_at(cells, index))}
+            with problems.at(where := f"{self._path}:{line}"):
+                # In a workbook no cell can have slipped, so one past the header is a remark.
+                is_longer = len(cells) > max(len(header), usual) and cells[width - 1].strip()
+                if self._delimiter and (is_longer or any(map(str.strip, cells[width:]))):
+                    raise InputError("more cells than columns; quote one that holds the separator")
+                if self._delimiter == ",":
+                    commas.check(cells)
+                if errors := _EXCEL_ERRORS.intersection(row.values()):
+                    raise InputError(f"a cell holds the spreadsheet error {min(errors)}; retype it")
+                if row:
+                    yield where, self._columns.tidy(row)
 
 
 def _best_sheet(path: Path, columns: Columns) -> Cells:
@@ -117,14 +139,17 @@ def _best_sheet(path: Path, columns: Columns) -> Cells:
     return chain(tops[best], sheets[best])
 
 
-def _text_cells(path: Path, columns: Columns) -> Cells:
-    lines = io.StringIO(read_saved_text(path, MAX_TABLE_BYTES)).readlines()
+def _delimiter(lines: Sequence[str], columns: Columns) -> str:
     top = list(islice(filter(str.strip, lines), MAX_TITLE_ROWS + 1)) or [""]
 
     def fit(delimiter: str) -> tuple[bool, int]:
-        return max(columns.fit(line[:10_000].split(delimiter)) for line in top)
+        rows = (csv.reader([line[:10_000]], delimiter=delimiter) for line in top)
+        return max(columns.fit(next(row, [])) for row in rows)
 
-    delimiter = max(_DELIMITERS, key=fit)
+    return max(_DELIMITERS, key=fit)
+
+
+def _text_cells(path: Path, lines: Sequence[str], delimiter: str) -> Cells:
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     done = 0
     while done < len(lines):
@@ -137,6 +162,8 @@ def _text_cells(path: Path, columns: Columns) -> Cells:
                     f'{path}:{first}: {error}; put a cell with a " in quotes, and double the "'
                 ) from error
             cells = lines[done].split("\t")  # most writers of TSV quote nothing
+        if delimiter == "," and '"' not in lines[done]:
+            cells = lines[done].rstrip("\n").split(",")  # with the spaces that follow commas
         done = reader.line_num
         # A quote that was never meant to open a cell would swallow the rows up to the next one.
         ends = (lines[first - 1], lines[done - 1])

@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from itertools import chain, combinations, count
 from typing import NamedTuple
 
-from espnet_geo.errors import InputError
+from espnet_geo.errors import InputError, nearest
 from espnet_geo.formats.annotation import Annotation, Segment, Tier, Word
 from espnet_geo.grouping import group_by
 from espnet_geo.text import clean_text
@@ -37,7 +37,10 @@ def refuse_unmatched(flag: str, patterns: Sequence[str] | None, names: Collectio
     for pattern in patterns or ():
         if names and not matches(names, [pattern]):
             some = ", ".join(sorted(filter(None, names))[:20])
-            raise InputError(f"{flag} {pattern!r} matches nothing; the corpus has {some}")
+            hint = nearest(pattern, names)
+            raise InputError(
+                f"{flag} {pattern!r} matches nothing{hint}; there are {some or 'none'}"
+            )
 
 
 def label_of(tier: Tier) -> str:

@@ -1,6 +1,5 @@
 """The unit of every corpus: one speaker's stretch of a recording."""
 
-import math
 import re
 from dataclasses import dataclass, field
 
@@ -17,7 +16,6 @@ SET_NAMES = {name: name for name in SETS} | {
 SPEED_PREFIX = re.compile(r"^sp\d+(\.\d+)?-")
 
 _TRACK_SUFFIX = re.compile(r"(-ch\d+|-joined\d+|-faster\d+)+$")
-_CLOCK = re.compile(r"(?:(\d+):)?(\d+):([0-5]?\d(?:\.\d*)?)")
 
 
 @dataclass(slots=True)
@@ -58,25 +56,3 @@ class Utterance:
     def session(self) -> str:
         """The recording, also where a channel or one speaker's turns were taken from it."""
         return _TRACK_SUFFIX.sub("", self.recording)
-
-
-def _seconds(text: str) -> float:
-    # In 1,234.5 and 1.234,5 the last mark is the decimal one.
-    *whole, fraction = re.split("[.,]", text)
-    if len(whole) > 1 and not ("." in text and "," in text):
-        raise ValueError(text)
-    text = f"{''.join(whole)}.{fraction}" if whole else fraction
-    if clock := _CLOCK.fullmatch(text):
-        return round(3600 * int(clock[1] or 0) + 60 * int(clock[2]) + float(clock[3]), 6)
-    return float(text)
-
-
-def parse_times(start: str, end: str) -> tuple[float, float | None]:
-    """Seconds, or [h:]m:s. An empty start is 0; an end that is empty or -1 runs to the end."""
-    try:
-        first, last = _seconds(start or "0"), _seconds(end or "-1")
-    except ValueError:
-        first = last = math.nan
-    if not (0 <= first < math.inf and (last == -1 or first <= last < math.inf)):
-        raise InputError(f"start {start!r} and end {end!r} must be seconds or h:m:s, in that order")
-    return first, None if last == -1 else last

@@ -86,6 +86,7 @@ def _cells(sheet: CalamineSheet, errors: Errors) -> Cells:
 
 def _text(value: object) -> str:
     if isinstance(value, datetime.timedelta):
-        return str(value.total_seconds())
+        minutes, seconds = divmod(value.total_seconds(), 60)
+        return f"{minutes // 60:.0f}:{minutes % 60:02.0f}:{seconds:06.3f}"
     # A workbook keeps speaker 13 as 13.0.
     return str(value).removesuffix(".0") if isinstance(value, float) else str(value)

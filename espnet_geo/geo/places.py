@@ -1,14 +1,10 @@
 """A place is a latitude and a longitude in degrees."""
 
 import math
-import re
 from collections.abc import Collection
-from contextlib import suppress
 from typing import NamedTuple
-from warnings import catch_warnings
 
 import numpy as np
-from geopy import Point
 from geopy.distance import EARTH_RADIUS, great_circle
 
 from espnet_geo.errors import InputError
@@ -32,26 +28,6 @@ class Place(NamedTuple):
 
 
 Places = Collection[Place] | np.ndarray
-
-
-def parse_place(lat: str | float, lon: str | float) -> Place:
-    """Decimal degrees, or degrees and minutes as in `51°03'N`. Dutch writes O for east."""
-    if re.search("°|[NS]$|^[NS] ?[0-9]", str(lat)):
-        with suppress(ValueError), catch_warnings(action="ignore"):
-            north, east = str(lat).replace(",", "."), str(lon).replace(",", ".")
-            lat, lon, _ = Point(f"{north}, {east.replace('O', 'E')}")
-    return Place(_degrees(lat, "latitude", 90), _degrees(lon, "longitude", 180))
-
-
-def _degrees(value: str | float, name: str, limit: int) -> float:
-    try:
-        # No coordinate reaches 1,000, so a comma can only be a decimal one.
-        degrees = float(str(value).replace(",", ".").replace("\N{MINUS SIGN}", "-"))
-    except ValueError:
-        degrees = math.nan
-    if not abs(degrees) <= limit:
-        raise InputError(f"{name} is {value!r}; give decimal degrees from -{limit} to {limit}")
-    return degrees
 
 
 def distance_km(a: Place, b: Place) -> float:

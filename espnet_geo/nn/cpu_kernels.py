@@ -70,9 +70,8 @@ class Int8(NamedTuple):
 def packed_linear(layer: Any, x: Tensor) -> Tensor:
     """With the copy of its weight that `prepack_weight` gave the layer, if it has one."""
     packed, bias = vars(layer).get("packed"), layer._parameters.get("bias")
-    if isinstance(packed, Int8):
-        return packed(x, bias)
-    return linear(x, layer.weight if packed is None else packed, bias)
+    weight = packed.weight if packed else layer.weight
+    return weight(x, bias) if isinstance(weight, Int8) else linear(x, weight, bias)
 
 
 class OneDnnLinear(nn.Linear):
@@ -82,14 +81,24 @@ class OneDnnLinear(nn.Linear):
         return packed_linear(self, x)
 
 
+class Packed:
+    """A second copy of a weight. oneDNN's form cannot be copied or pickled, so it is made anew."""
+
+    @torch.no_grad()
+    def __init__(self, weight: Tensor, int8: bool) -> None:
+        self._arguments = weight, int8
+        reorder = torch.ops.mkldnn._reorder_linear_weight
+        self.weight: Tensor | Int8 = Int8.of(weight) if int8 else reorder(weight, _USUAL_ROWS)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Packed, self._arguments
+
+
 @torch.no_grad()
 def prepack_weight(layer: Any, int8: bool, has_few_rows: bool) -> None:
     """Give the layer a second copy of its weight, where one is quicker."""
-    layer.packed = None
-    if int8:
-        layer.packed = Int8.of(layer.weight)
-    elif has_few_rows and suits_onednn(layer.weight):
-        layer.packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight, _USUAL_ROWS)
+    is_quicker = int8 or (has_few_rows and suits_onednn(layer.weight))
+    layer.packed = Packed(layer.weight, int8) if is_quicker else None
 
 
 def rows_at(tensor: Tensor, index: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from torch import nn
 
-from espnet_geo.errors import InputError
+from espnet_geo.errors import InputError, nearest
 
 
 class LayerNames(NamedTuple):
@@ -41,8 +41,10 @@ def find_targets(
         matches = {path for path in layers if _fits(path, target, names)}
         if not matches:
             existing = dict.fromkeys(re.sub(r"\.\d+\.", ".*.", path) for path in layers)
+            hint = nearest(target, {part for path in layers for part in path.split(".")})
             raise InputError(
-                f"adapter target {target!r} matches no layer; this model has {', '.join(existing)}"
+                f"adapter target {target!r} matches no layer{hint}; "
+                f"this model has {', '.join(existing)}"
             )
         chosen |= matches
     return {path: layer for path, layer in layers.items() if path in chosen}

@@ -33,8 +33,13 @@ def read_weights(path: Path) -> tuple[State, dict[str, Any]]:
     return state, {}
 
 
+def _as_stored(tensor: Tensor) -> Tensor:
+    """Models load in float32, so one that was narrowed for inference is widened again."""
+    return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).cpu().contiguous()
+
+
 def write_weights(path: Path, state: State, facts: Mapping[str, Any] = {}) -> None:
-    state = {key: tensor.cpu().contiguous() for key, tensor in state.items()}
+    state = {key: _as_stored(tensor) for key, tensor in state.items()}
     with replacing(path) as scratch:
         if path.suffix == ".safetensors":
             # One entry only: their order in the file is not fixed. transformers asks for `format`.
@@ -61,7 +66,7 @@ def fingerprint(state: State) -> str:
     digest = hashlib.sha256()
     for key in sorted(state):
         digest.update(key.encode())
-        digest.update(state[key].cpu().contiguous().flatten().view(torch.uint8).numpy().data)
+        digest.update(_as_stored(state[key]).flatten().view(torch.uint8).numpy().data)
     return digest.hexdigest()[:16]
 
 

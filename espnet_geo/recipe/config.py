@@ -1,7 +1,7 @@
 """The recipe's configuration. docs/recipe.md describes each section."""
 
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -12,7 +12,7 @@ from espnet_geo.audio.reading import MAX_SECONDS
 from espnet_geo.corpus.demo.synthesis import DemoSize
 from espnet_geo.corpus.join import check_length
 from espnet_geo.decoding.options import SearchOptions
-from espnet_geo.errors import InputError, first_line
+from espnet_geo.errors import InputError, first_line, nearest, refuse_unknown
 from espnet_geo.files import read_mapping
 from espnet_geo.nn.heads import HEADS
 from espnet_geo.training.schedule import HeadSchedule
@@ -145,7 +145,8 @@ def _locate(name: str, beside: Path) -> Path:
     shipped = {path.stem: path for path in sorted(SHIPPED.glob("*.yaml"))}
     if path := shipped.get(re.sub(r"^conf/|\.yaml$", "", name)):
         return path
-    raise InputError(f"{name}: no such configuration; give a file, or one of {', '.join(shipped)}")
+    hint, names = nearest(name, shipped), ", ".join(shipped)
+    raise InputError(f"{name}: no such configuration{hint}; give a file, or one of {names}")
 
 
 def _layers(path: Path, seen: tuple[Path, ...] = ()) -> list[tuple[Path, Section]]:
@@ -170,7 +171,11 @@ def load_config(name: str, base: str | None = None, **seeds: int | None) -> Conf
             config = cast(Config, OmegaConf.to_object(whole))
         except (OmegaConfBaseException, TypeError) as error:
             key = getattr(error, "full_key", "")
-            raise InputError(f"{path}: {key}: {first_line(error)}") from error
+            kind = getattr(error, "object_type", None)
+            known = [own.name for own in fields(kind)] if is_dataclass(kind) else []
+            name = str(getattr(error, "key", ""))
+            hint = "" if name in known else nearest(name, known)
+            raise InputError(f"{path}: {key}: {first_line(error)}{hint}") from error
     config = replace(config, **{name: seed for name, seed in seeds.items() if seed is not None})  # type: ignore[arg-type]
     try:
         _check(config)
@@ -180,6 +185,8 @@ def load_config(name: str, base: str | None = None, **seeds: int | None) -> Conf
 
 
 def _check(config: Config) -> None:
+    refuse_unknown("search option", config.decoding, [own.name for own in fields(SearchOptions)])
+    refuse_unknown("setting of a head", config.distribution_head, vars(config.head))
     SearchOptions(**config.decoding)
     check_length(config.join_seconds)
     if config.evaluate_on not in ("dev", "test"):

@@ -5,10 +5,12 @@ from dataclasses import replace
 
 from espnet_geo.corpus.choose_split import LEAST_PLACES, held_out_by
 from espnet_geo.corpus.split import Unit
+from espnet_geo.files import read_state
 from espnet_geo.formats import kaldi
 from espnet_geo.formats.utterance import SETS
 from espnet_geo.recipe.config import Config, Section, merged
 from espnet_geo.recipe.experiment import Experiment
+from espnet_geo.workflow.job import Resources
 
 MOST_UPDATES_AN_EPOCH = 2000  # so that a large corpus is checked, and saved, often enough
 # In a training of fewer updates than this, the gates learn faster, or they would stay nearly flat.
@@ -54,7 +56,9 @@ def _stage(config: Config, given: Section, fitted: Section, passes: int, count: 
     return options | {"scheduler": "tristagelr", "scheduler_conf": shape | {"max_steps": steps}}
 
 
-def fitted_config(run: Experiment, seconds: float, count: int) -> Config:
+def fitted_config(
+    run: Experiment, seconds: float, count: int, resources: Resources | None = None
+) -> Config:
     """Fill in what the configuration leaves open, for `count` utterances of `seconds` in all."""
     from espnet_geo.backbones.espnet.backbone import EspnetBackbone
 
@@ -62,8 +66,9 @@ def fitted_config(run: Experiment, seconds: float, count: int) -> Config:
     size = next(size for size in family.training_defaults if seconds <= 3600 * size.hours)
     mean_seconds = seconds / count
     an_update = max(1, round(size.batch_seconds / mean_seconds))
-    fitting = family.training_batch[run.resources.device]
-    at_once = min(count, max(run.resources.processes, min(an_update, fitting)))
+    resources = resources or run.resources
+    fitting = family.training_batch[resources.device]
+    at_once = min(count, max(resources.processes, min(an_update, fitting)))
     shared = {
         "batch_type": "sorted",
         "batch_size": at_once,
@@ -83,8 +88,11 @@ def fitted_config(run: Experiment, seconds: float, count: int) -> Config:
     return replace(config, finetuning=finetuning, adapter_training=adapting, adapters=adapters)
 
 
-def fitted_run(run: Experiment) -> Experiment:
-    """The run with what follows from its training set, once there is one."""
+def fitted_run(run: Experiment, as_trained: bool = False) -> Experiment:
+    """The run with what follows from its training set, once there is one.
+
+    `as_trained` fits it to the devices that it was trained on, as it may be decoded on others.
+    """
     if not all((run.data / name / "utt2spk").exists() for name in SETS):
         return run
     sets = {name: kaldi.read_directory(run.data / name) for name in SETS}
@@ -93,5 +101,7 @@ def fitted_run(run: Experiment) -> Experiment:
     has_places = bool(len(train) >= LEAST_PLACES and dev and test and units == {Unit.PLACE})
     seconds, config = sum(utterance.seconds for utterance in sets["train"]), run.config
     if config.fit_to_corpus:
-        config = fitted_config(run, seconds, len(sets["train"]))
+        trained = read_state(run.workflow.record_file("finetuned")) if as_trained else {}
+        devices = {name: trained[name] for name in ("ngpu", "num_nodes") if name in trained}
+        config = fitted_config(run, seconds, len(sets["train"]), replace(run.resources, **devices))
     return replace(run, config=config, has_places=has_places)

@@ -29,6 +29,7 @@ from espnet_geo.recipe.stages import (
 from espnet_geo.recipe.studies import adapters, composition
 from espnet_geo.recipe.systems import SYSTEMS, shippable
 from espnet_geo.workflow import Step, Where
+from espnet_geo.workflow.runner import refuse_outdated
 
 
 class Stage(NamedTuple):
@@ -84,12 +85,25 @@ def _numbers(run: Experiment, first: int, last: int) -> list[int]:
     return numbers
 
 
-def _stages(run: Experiment, numbers: list[int]) -> Iterator[tuple[int, Experiment]]:
+def _stages(
+    run: Experiment, numbers: list[int], as_trained: bool = False
+) -> Iterator[tuple[int, Experiment]]:
     """Each number with the run as it stands once the stages before it are done."""
     yield from ((number, run) for number in numbers if number <= SPLIT_STAGE)
     if later := [number for number in numbers if number > SPLIT_STAGE]:
-        run = fitted_run(run)
+        run = fitted_run(run, as_trained)
     yield from ((number, run) for number in later)
+
+
+def _outdated_before(asked: Experiment, first: int) -> dict[Path, str]:
+    """What the stages before `first` wrote from other settings or inputs, with the reason."""
+    outdated: dict[Path, str] = {}
+    earlier = [number for number in STAGES if number < min(first, SCORING_STAGE)]
+    for number, run in _stages(asked, earlier, as_trained=True):
+        if run.has_places or not STAGES[number].needs_places:
+            for step in STAGES[number].plan(run):
+                run.workflow.note_if_outdated(step, f"stage {number}", outdated)
+    return outdated
 
 
 def _backbone_line(run: Experiment) -> str:
@@ -109,6 +123,7 @@ def run_stages(asked: Experiment, first: int, last: int, outside: Mapping[str, P
     corpora = (asked.corpus, asked.standard_corpus, asked.second_corpus, asked.mixed_corpus)
     sources = [*filter(None, (*corpora, asked.boundary)), *(m.folder for m in asked.models)]
     with (workflow := asked.workflow).owning([asked.data, asked.exp], sources):
+        outdated = _outdated_before(asked, numbers[0])
         check_machine, is_checked = cache(partial(_check_machine, asked, numbers)), False
         for number, run in _stages(asked, numbers):
             stage = STAGES[number]
@@ -122,7 +137,9 @@ def run_stages(asked: Experiment, first: int, last: int, outside: Mapping[str, P
             if number == SCORING_STAGE:
                 score.add_outside(run, outside)
             for step in stage.plan(run):
+                refuse_outdated(step, outdated)
                 if not (record := workflow.record(step)).why_stale():
+                    record.keep()
                     log.info(f"  {step.name}: up to date")
                     continue
                 check_machine()
@@ -150,6 +167,7 @@ def list_stages(asked: Experiment, first: int, last: int) -> None:
     numbers, rewritten = _numbers(asked, first, last), dict[Path, str]()
     _check_machine(asked, numbers)
     print(_backbone_line(asked))
+    outdated = _outdated_before(asked, numbers[0])
     for number, run in _stages(asked, numbers):
         print(f"Stage {number}: {STAGES[number].title}")
         if run.backbone and not run.backbone.files and number > SPLIT_STAGE:
@@ -159,6 +177,7 @@ def list_stages(asked: Experiment, first: int, last: int) -> None:
             print(f"  would be {_NO_PLACES}")
             continue
         for step in STAGES[number].plan(run):
+            refuse_outdated(step, outdated)
             print(f"  {step.name}: {run.workflow.preview(step, rewritten)}")
 
 

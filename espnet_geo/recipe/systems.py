@@ -5,9 +5,10 @@ from functools import partial
 from pathlib import Path
 
 from espnet_geo.corpus.choose_split import CLAIMS, held_out_by
-from espnet_geo.corpus.split import refuse_leaks
+from espnet_geo.corpus.split import refuse_leaks, widest_unit
 from espnet_geo.corpus.trained import TRAINED_SPEECH
-from espnet_geo.files import read_json
+from espnet_geo.errors import InputError
+from espnet_geo.files import read_json, read_text, short_digest, write_text
 from espnet_geo.formats import kaldi
 from espnet_geo.geo.area import read_boundary
 from espnet_geo.recipe.config import Section
@@ -80,6 +81,29 @@ def hyp_file(run: Experiment, system: str) -> Path:
     return run.exp / "decode" / system / "1best_recog" / "text"
 
 
+def _speech_digest(run: Experiment) -> str:
+    """Of who says how much under each id. Corrected references leave it as it is."""
+    utterances = kaldi.read_directory(run.evaluated)
+    return short_digest(repr([(u.id, u.speaker, round(u.seconds, 2)) for u in utterances]))
+
+
+def made_for_file(run: Experiment, system: str) -> Path:
+    return run.exp / "decode" / system / "made_for"
+
+
+def mark_outside(run: Experiment, system: str) -> None:
+    """Record the speech of hypotheses that outlast the run that was asked for them."""
+    write_text(made_for_file(run, system), _speech_digest(run))
+
+
+def refuse_stale_outside(run: Experiment, system: str) -> None:
+    if (path := made_for_file(run, system)).exists() and read_text(path) != _speech_digest(run):
+        raise InputError(
+            f"{path.parent}: was made for another {run.config.evaluate_on} set; "
+            "give it again with --hyp or --baseline, or delete the folder"
+        )
+
+
 def choice_file(run: Experiment) -> Path:
     return run.exp / "choice" / "choice.json"
 
@@ -95,10 +119,13 @@ def search_of(run: Experiment) -> Section:
 
 def held_out_claim(run: Experiment, name: str) -> str:
     """What the set `name` shares with the speech that was trained on."""
-    claim, start = CLAIMS[held_out_by(run.data / name)], {path.name for path in run.start_files}
+    sets = [own for own in run.training_sets if own.endswith("train")]
+    train = [utterance for own in sets for utterance in kaldi.read_directory(run.data / own)]
+    claim = CLAIMS[widest_unit(train, kaldi.read_directory(run.data / name))]
+    start = {path.name for path in run.start_files}
     if TRAINED_SPEECH in start:
         return f"In this run: {claim} The backbone never heard it, but may know its speakers."
-    if start:
+    if run.backbone:
         return f"In this run: {claim} The backbone keeps no record, so it may have heard it."
     return claim
 
@@ -113,7 +140,8 @@ def choice_text(run: Experiment) -> str:
         title = systems_of(run)[trial["system"]].title
         rows.append([title, search or "as set", trial["wer"], mark])
     why = "did best" if run.config.ship == "best" else "the configuration names, and how it did"
-    table = ResultTable(["System", "Search", "WER on dev", "In the bundle"], rows).markdown()
+    header = ["System", "Search", f"{choice.get('rate', 'WER')} on dev", "In the bundle"]
+    table = ResultTable(header, rows).markdown()
     return (
         f"The bundle has the system that {why} on {choice['words']:,} words of the dev set.\n"
         f"{held_out_claim(run, 'dev')}\n\n{table}"

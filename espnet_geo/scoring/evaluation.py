@@ -5,13 +5,12 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-from rapidfuzz.distance import Levenshtein
 
 from espnet_geo.files import short_digest
 from espnet_geo.formats.utterance import Utterance
 from espnet_geo.geo.area import Area, support_of
 from espnet_geo.scoring.alignment import align
-from espnet_geo.scoring.word_errors import References, WordErrors
+from espnet_geo.scoring.word_errors import UNITS, References, WordErrors
 
 # Which of a set's utterances belong to each group.
 Groups = dict[str, np.ndarray]
@@ -28,7 +27,7 @@ class EvaluationSet:
         self.utterances, self.references = utterances, references
         self.texts = [references.texts[utterance.id] for utterance in utterances]
         self.words = np.array([len(text.split()) for text in self.texts])
-        self.letters = np.array([len(text) for text in self.texts])
+        self.letters = np.array([len(UNITS["CER"](text)) for text in self.texts])
         self.speakers = np.unique([u.speaker for u in utterances], return_inverse=True)[1]
         self.train = list({(u.place, u.region): u for u in train}.values())
         self._trained = {utterance.region for utterance in self.train}
@@ -84,7 +83,7 @@ class Scored:
 
     @cached_property
     def letter_errors(self) -> np.ndarray:
-        return np.array([Levenshtein.distance(*pair) for pair in self._pairs])
+        return np.array([WordErrors.between(*pair, "CER").errors for pair in self._pairs])
 
     @cached_property
     def steps(self) -> list[str]:

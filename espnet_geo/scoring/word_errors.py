@@ -9,16 +9,19 @@ from typing import Self
 from rapidfuzz.distance import Levenshtein
 
 from espnet_geo.corpus.provenance import read_provenance
-from espnet_geo.errors import Problems
+from espnet_geo.errors import InputError, Problems
 from espnet_geo.formats.kaldi import read_texts
-from espnet_geo.text import NORMALISERS
+from espnet_geo.normalisers import normaliser_for, normaliser_named, what_was_removed
 
 _HAN = "\u3007\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U000323af"
 _MIXED_UNIT = re.compile(f"[{_HAN}]|[^\\s{_HAN}]+")
+# With kana, Thai, Lao, Tibetan, Burmese and Khmer. A space beside these stands for punctuation.
+_UNSPACED = f"{_HAN}\u3040-\u30ff\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff"
+_CHARACTER = re.compile(f"\\S|(?<![{_UNSPACED}]) (?![{_UNSPACED}])")
 # What each rate counts. The mixed error rate takes Han characters and other words.
 UNITS: dict[str, Callable[[str], list[str]]] = {
     "WER": str.split,
-    "CER": list,
+    "CER": _CHARACTER.findall,
     "MER": _MIXED_UNIT.findall,
 }
 
@@ -49,11 +52,28 @@ class References:
 
     def __init__(self, path: Path, normaliser: str | None = None) -> None:
         self.path = path
-        self.normaliser = normaliser or read_provenance(path.parent).normaliser
-        self.texts = self.normalised(read_texts(path))
+        texts, stored = read_texts(path), read_provenance(path.parent).normaliser
+        self.normaliser = normaliser or stored or normaliser_for(list(texts.values()))
+        self.texts = self.normalised(texts)
+        try:
+            what_was_removed(self.normaliser, [*texts.values()], [*self.texts.values()])
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from error
+
+    @property
+    def telling_rate(self) -> str:
+        """CER for a script that has no spaces between words, and otherwise WER."""
+        text = "".join(self.texts.values())
+        return "CER" if len(re.findall(f"[{_UNSPACED}]", text)) > len(text) / 2 else "WER"
+
+    def errors(self, hyps: Mapping[str, str], rate: str) -> WordErrors:
+        """Pooled over these normalised hypotheses."""
+        pairs = ((self.texts[key], hyp) for key, hyp in hyps.items())
+        return WordErrors.pooled(WordErrors.between(*pair, rate) for pair in pairs)
 
     def normalised(self, texts: Mapping[str, str]) -> dict[str, str]:
-        return {key: NORMALISERS[self.normaliser](text) for key, text in texts.items()}
+        normalise = normaliser_named(self.normaliser)
+        return {key: normalise(text) for key, text in texts.items()}
 
     def hypotheses(self, path: Path) -> dict[str, str]:
         """The file must hold the same ids, or the score would flatter."""
@@ -64,11 +84,3 @@ class References:
             problems.add(f"{path}: {key} is not in {self.path}; score against the same set")
         problems.raise_if_any()
         return self.normalised(texts)
-
-
-def score_files(
-    reference: Path, hypothesis: Path, normaliser: str | None = None
-) -> dict[str, WordErrors]:
-    references = References(reference, normaliser)
-    hyps = references.hypotheses(hypothesis)
-    return {key: WordErrors.between(text, hyps[key]) for key, text in references.texts.items()}

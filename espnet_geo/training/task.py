@@ -20,10 +20,11 @@ from torch import distributed
 from espnet_geo.backbones.base import Backbone
 from espnet_geo.backbones.espnet.files import read_config
 from espnet_geo.backbones.loading import load_backbone, untrained
-from espnet_geo.errors import InputError
+from espnet_geo.errors import InputError, nearest
 from espnet_geo.files import copy_file, write_text
 from espnet_geo.formats import kaldi
 from espnet_geo.nn.adapters import AdapterSettings
+from espnet_geo.nn.rules import rule_named
 from espnet_geo.nn.weights import read_weights
 from espnet_geo.progress import progress
 from espnet_geo.training.mixture import MixedEpochs, MixedExamples, Mixture
@@ -168,7 +169,8 @@ def parse_options(options: Mapping[str, Any]) -> argparse.Namespace:
     known = vars(parser.parse_args([]))
     for name in options:
         if name not in known or name in _REFUSED:
-            raise InputError(f"{name} is no ESPnet training option that works here; remove it")
+            hint = nearest(name, known.keys() - set(_REFUSED))
+            raise InputError(f"{name} is no ESPnet training option that works here{hint}")
     parser.set_defaults(**_DEFAULTS | dict(options))
     args: argparse.Namespace = parser.parse_args([])
     return args
@@ -188,7 +190,7 @@ def train(options: Mapping[str, Any], folder: Path, train_set: Path, dev_set: Pa
     """Train on two folders of stored features, or resume. Returns the chosen weights."""
     settings = dict(options) | {"output_dir": str(folder), "resume": True}
     inputs = [("feats.scp", "speech", "kaldi_ark"), ("text_int", "text", "text_int")]
-    if settings.get("low_rank") and not settings.get("mixture") and (train_set / "coords").exists():
+    if options.get("low_rank") and rule_named(options["low_rank"]["rule"]).needs_place:
         inputs.append(("coords", "coords", "text_float"))
     for mode, features in (("train", train_set), ("valid", dev_set)):
         settings[f"{mode}_shape_file"] = [str(features / "speech_shape")]

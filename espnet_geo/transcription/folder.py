@@ -1,34 +1,43 @@
-"""The output folder: names, work in progress, and never writing over what a person made."""
+"""The output folder: work in progress, and never writing over what a person made."""
 
 import json
 import logging
 import os
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
-from itertools import chain, count
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, Self
 
 from espnet_geo.corpus import drafts
-from espnet_geo.files import locked, read_json, short_digest, write_text
+from espnet_geo.errors import InputError
+from espnet_geo.files import copy_file, locked, read_state, short_digest, write_text
 from espnet_geo.formats.readers import read_annotations
-from espnet_geo.text import clean_text
 from espnet_geo.transcription.inputs import Recording
+from espnet_geo.transcription.names import Names
+from espnet_geo.transcription.options import FORMATS
 
 _digest = partial(short_digest, letters=drafts.DIGEST_LETTERS)
+Progress = dict[str, Any]
 
 log = logging.getLogger(__name__)
+
+
+def sha256_in(progress: Progress) -> str | None:
+    """Of the audio that it is about."""
+    sha256: str | None = progress.get("interview", {}).get("made_with", {}).get("audio_sha256")
+    return sha256
 
 
 class OutputFolder:
     def __init__(self, path: Path) -> None:
         self.path, self._state = path, path / drafts.STATE
         self.scratch = self._state / "scratch"
-        index = self._state / drafts.NAMES
-        # By name: the audio's path and size.
-        self.names: dict[str, tuple[str, int]] = read_json(index) if index.exists() else {}
+        self._names = Names(self._state / drafts.NAMES, self._sha256_of)
+        if not self._names.owners:
+            self._names.owners.update(self._names_in_progress())
 
     @classmethod
     @contextmanager
@@ -40,73 +49,109 @@ class OutputFolder:
             folder.scratch.mkdir()
             yield folder
 
-    def name_for(self, recording: Recording) -> str:
-        """The same in every run, and for no two recordings alike."""
-        audio, size = str(recording.audio), recording.audio.stat().st_size
-        if known := [name for name, (owner, _) in self.names.items() if owner == audio]:
-            return known[0]
-        plain, taken = recording.name, {name.casefold(): name for name in self.names}
-        choices = chain(
-            (plain, recording.audio.parent.name / plain, f"{plain}{recording.audio.suffix}"),
-            (f"{plain}-{number}" for number in count(2)),
-        )
-        if self._is_twin(recording):
-            choices = chain([f"{plain}{recording.audio.suffix}"], choices)
-        for name in (clean_text(str(choice)) for choice in choices):
-            name = taken.get(name.casefold(), name)
-            owner, owners_size = self.names.get(name, ("", size))
-            if not os.path.exists(owner) and owners_size == size:  # free, or this one has moved
-                break
-        self.names[name] = audio, size
-        write_text(self._state / drafts.NAMES, json.dumps(self.names))
-        return name
+    def _names_in_progress(self) -> Iterator[tuple[str, tuple[str, int]]]:
+        """For an index that a crash has emptied."""
+        for progress in map(read_state, sorted(self._state.glob("progress/[!.]*"))):
+            if interview := progress.get("interview"):
+                yield interview["name"], (interview["audio"], progress["key"][1][0])
 
-    def _is_twin(self, recording: Recording) -> bool:
-        """Whether a file that differs only in its suffix has the plain name."""
-        owner, _ = self.names.get(str(recording.name), ("/none", 0))
-        return os.path.exists(owner) and Path(owner).parent == recording.audio.parent
+    def _sha256_of(self, name: str) -> str | None:
+        """None only if nothing is left of what was transcribed under that name."""
+        return sha256_in(self.progress(name)) or ("unknown" if self.outputs(name) else None)
 
-    def _record(self, kind: str, name: str) -> Path:
-        return drafts.record_path(self._state, kind, name)
+    def name(self, recordings: Sequence[Recording]) -> None:
+        """A renamed recording takes its progress along, and leaves only what a person edited."""
+        for name, earlier in self._names.assign(recordings).items():
+            self.keep_progress(name, self.progress(earlier))
+            for path in filter(self._is_untouched, self.outputs(earlier)):
+                path.unlink()
+            self._forget(earlier)
 
-    def progress(self, name: str) -> dict[str, Any]:
-        return read_json(path) if (path := self._record("progress", name)).exists() else {}
+    def _forget(self, name: str) -> None:
+        """All but which texts were drafts, as an edited file may still hold some."""
+        self.keep_progress(name, {drafts.EARLIER: sorted(drafts.drafts_in(self.progress(name)))})
 
-    def record_earlier_drafts(self, name: str) -> None:
-        """Complete a record that has only the last draft, before that is superseded too."""
-        if (progress := self.progress(name)) and drafts.EARLIER not in progress:
-            paths = drafts.superseded(self.path, name)
-            edited = chain.from_iterable(map(read_annotations, paths))
-            digests = set(chain.from_iterable(map(drafts.inherited_drafts, edited)))
-            self.keep_progress(name, progress | {drafts.EARLIER: sorted(digests)})
+    def finished(self, present: Collection[str]) -> Iterator[Progress]:
+        """Of those that are `present`, and of earlier runs' recordings that still have outputs."""
+        for name, (audio, _) in sorted(self._names.owners.items()):
+            if not (progress := self.progress(name)).get("done"):
+                continue
+            if name in present or self.outputs(name):
+                yield progress
+            elif not os.path.exists(audio):
+                self._forget(name)
 
-    def keep_progress(self, name: str, progress: dict[str, Any]) -> None:
-        write_text(self._record("progress", name), json.dumps(progress))
+    def progress(self, name: str) -> Progress:
+        return read_state(drafts.record_path(self._state, "progress", name))
+
+    def keep_progress(self, name: str, progress: Progress) -> None:
+        write_text(drafts.record_path(self._state, "progress", name), json.dumps(progress))
+
+    def progress_with_drafts(self, name: str) -> Progress:
+        """Completed from the files, where it was lost or knows only the last draft."""
+        if drafts.EARLIER in (progress := self.progress(name)):
+            return progress
+        last = read_state(self.path / f"{name}.json") if not progress else {}
+        digests = drafts.drafts_in({"interview": last} if "made_with" in last else {})
+        edited = drafts.superseded(self.path, name)
+        if not (progress or digests):
+            edited = iter(self.outputs(name, (".eaf", ".TextGrid")))
+        for path in filter(drafts.is_output, edited):
+            with suppress(InputError):  # nothing is learnt from such a file either
+                digests.update(*map(drafts.inherited_drafts, read_annotations(path)))
+        return progress | {drafts.EARLIER: sorted(digests)}
+
+    def _versions(self, name: str, suffix: str) -> Iterator[Path]:
+        return (self.path / f"{name}{mark}{suffix}" for mark in drafts.draft_marks())
+
+    def outputs(self, name: str, suffixes: Iterable[str] = FORMATS.values()) -> list[Path]:
+        """The files written under that name that are still there, edited or not."""
+        paths = []
+        for suffix in suffixes:
+            first = next(versions := self._versions(name, suffix))
+            paths += [first, *takewhile(self._digests, versions)]
+        return [path for path in paths if path.exists() and self._digests(path)]
+
+    def set_aside(self, name: str, sha256: str) -> None:
+        """Keep a copy of the outputs of a recording that another has replaced."""
+        if outputs := self.outputs(name):
+            folder = self._state / "replaced" / sha256
+            for path in outputs:
+                copy_file(path, folder / path.name)
+            log.warning(f"{name}: the recording has changed; its earlier files are in {folder}")
 
     def _digests(self, path: Path) -> list[str]:
         """Of all that was ever written to that path from here."""
-        record = self._record("written", os.path.relpath(path, self.path))
-        return list(read_json(record)["digests"]) if record.exists() else []
+        return list(read_state(drafts.written_record(self._state, path)).get("digests", []))
 
-    def is_output(self, path: Path) -> bool:
-        return bool(self._digests(path))
+    def _is_untouched(self, path: Path) -> bool:
+        return path.is_file() and _digest(path.read_bytes()) in self._digests(path)
 
-    def write(self, name: str, suffix: str, text: str) -> Path:
-        """Under the next free name, if a person has made or edited the file that is there."""
-        new = _digest(text.encode())
-        for mark in drafts.draft_marks():
-            digests = self._digests(path := self.path / f"{name}{mark}{suffix}")
-            if not os.path.lexists(path):
-                break
+    def write(self, name: str, suffix: str, text: str, audio: object = None) -> Path:
+        """Under the next free name, if a person has made or edited the file that is there.
+
+        `audio` is the size, SHA-256 and seconds of the recording.
+        """
+        new, versions = _digest(text.encode()), self._versions(name, suffix)
+        for path in versions:
+            digests = self._digests(path)
             there = _digest(path.read_bytes()) if path.is_file() else None
-            if there == new or (there not in digests and new in digests):
-                return path  # there is nothing new to tell its editor
-            if there in digests:
+            if not os.path.lexists(path) or there in (new, *digests):
+                self._write(path, text, {"digests": sorted({*digests, new}), "audio": audio})
                 break
-        if mark:
+            if new in digests:
+                break  # there is nothing new to tell its editor
+        for stale in filter(self._is_untouched, takewhile(self._digests, versions)):
+            stale.unlink()
+        if path.name != Path(f"{name}{suffix}").name:
             log.warning(f"{name}{suffix} is yours and stays as it is; the new one is {path.name}")
-        # The record comes first, so that a kill between the two leaves no file unclaimed.
-        record = self._record("written", os.path.relpath(path, self.path))
-        write_text(record, json.dumps({"digests": sorted({*digests, new})}))
-        write_text(path, text)
         return path
+
+    def _write(self, path: Path, text: str, facts: dict[str, object]) -> None:
+        # The record comes first, so that a kill between the two leaves no file unclaimed.
+        for target, content in (
+            (drafts.written_record(self._state, path), json.dumps(facts)),
+            (path, text),
+        ):
+            if not (target.is_file() and target.read_bytes() == content.encode()):
+                write_text(target, content)

@@ -2,12 +2,16 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from espnet_geo.corpus.drafts import is_output
 from espnet_geo.errors import InputError
-from espnet_geo.formats.annotation import Annotation
+from espnet_geo.files import read_bytes
+from espnet_geo.formats.annotation import MAX_ANNOTATION_BYTES, Annotation
 from espnet_geo.formats.pairing import AudioFinder, Link, files_under, holds_audio, stem_key
 from espnet_geo.formats.readers import read_annotations
 from espnet_geo.grouping import group_by
@@ -22,6 +26,7 @@ log = logging.getLogger(__name__)
 class Recording:
     audio: Path
     name: Path  # as it lay in the folder that was given
+    output_name: str = ""
     annotations: list[Annotation] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
 
@@ -63,11 +68,18 @@ def _candidates(sources: Sequence[Path]) -> Iterator[Path]:
         yield from files_under(folder)
 
 
+def _named_in(damaged: Path, forms: Iterable[list[Recording]]) -> list[Recording]:
+    """Those that an EAF links, or an RTTM lists, going by what is left of its text."""
+    text = ""
+    with suppress(InputError):
+        text = read_bytes(damaged, MAX_ANNOTATION_BYTES).decode(errors="replace")
+    links = (Link(url).path.stem for url in re.findall(r'MEDIA_URL="([^"]+)', text))
+    stems = {*map(stem_key, (*links, *re.findall(r"(?m)^SPEAKER\s+(\S+)", text)))}
+    return [r for own in forms for r in own if stem_key(r.audio.stem) in stems]
+
+
 def pair_annotations(
-    recordings: Sequence[Recording],
-    sources: Sequence[Path],
-    turns: Path | None,
-    is_output: Callable[[Path], bool],
+    recordings: Sequence[Recording], sources: Sequence[Path], turns: Path | None
 ) -> None:
     if turns and not turns.exists():
         raise InputError(f"{turns}: no such file or folder")
@@ -88,7 +100,8 @@ def pair_annotations(
         try:
             annotations = read_annotations(path, with_empty=True)
         except InputError as error:
-            if not (meant := only or meant_by(path, [path.stem], [])[0]):
+            meant = only or meant_by(path, [path.stem], [])[0] or _named_in(path, forms.values())
+            if not meant:
                 log.warning(f"Passed over {error}")
             for recording in meant:
                 recording.faults.append(str(error))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from espnet_geo.errors import InputError
+from espnet_geo.errors import InputError, refuse_unknown
 
 FORMATS = {"eaf": ".eaf", "textgrid": ".TextGrid", "srt": ".srt", "json": ".json"}
 LEAST_CAP_SECONDS = 2
@@ -31,10 +31,8 @@ class TranscribeOptions:
         for name in ("turns", "boundary"):
             if value := getattr(self, name):
                 object.__setattr__(self, name, Path(value).absolute())
-        if unknown := [name for name in self.format if name not in FORMATS]:
-            raise InputError(f"no format is called {unknown[0]!r}; use {', '.join(FORMATS)}")
-        if self.pool not in ("speaker", "recording"):
-            raise InputError(f"pool is {self.pool!r}; give speaker or recording")
+        refuse_unknown("format", self.format, FORMATS)
+        refuse_unknown("pool", [self.pool], ("speaker", "recording"))
         if self.channels and self.channel:
             raise InputError("give either channel or channels")
         if (self.turns or self.tiers) and not self.reads_turns:

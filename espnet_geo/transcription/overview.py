@@ -20,7 +20,7 @@ from espnet_geo.text import clean_text
 from espnet_geo.transcription.interview import Interview, SpeakerPlace
 
 DOUBTFUL = 0.5
-MOST_CIRCLES = 60
+MOST_CIRCLES, MOST_NUMBERS = 60, 300
 
 
 def _rows(interviews: Sequence[Interview]) -> list[dict[str, Any]]:
@@ -54,7 +54,8 @@ def _draw_map(
         area.draw(axes := drawn.subplots())
         axes.plot(*area.xy(box), "--", color=GREY, linewidth=0.8)
         axes.plot(*area.xy(places), "o", color=COLOURS[4], markersize=4.5, zorder=4)
-        for number, (row, (x, y)) in enumerate(zip(rows, area.xy(places).T, strict=True), 1):
+        marked = zip(rows, area.xy(places).T, strict=True) if len(rows) <= MOST_NUMBERS else ()
+        for number, (row, (x, y)) in enumerate(marked, 1):
             below = {"xytext": (3, -10), "textcoords": "offset points", "zorder": 5}
             axes.annotate(str(number), (x, y), color=COLOURS[4], weight="bold", **below)  # type: ignore[arg-type]
             if row["radius_km"] and len(rows) <= MOST_CIRCLES:

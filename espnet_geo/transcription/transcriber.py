@@ -16,7 +16,7 @@ from espnet_geo.decoding.recognizer import Recognizer
 from espnet_geo.errors import InputError
 from espnet_geo.formats.annotation import Annotation, Segment, Word
 from espnet_geo.formats.tiers import matches
-from espnet_geo.geo.places import parse_place
+from espnet_geo.geo.notation import parse_place
 from espnet_geo.grouping import group_by
 from espnet_geo.transcription.interview import WHOLE_RECORDING, SpeakerPlace
 from espnet_geo.transcription.options import TranscribeOptions
@@ -47,7 +47,8 @@ class Transcriber:
         self._recognizer = Recognizer(replace(bundle, heads={}), **vars(recognizer.options))
 
     def opened(self, audio: Path, scratch: Path) -> AbstractContextManager[Channels]:
-        return whole_recording(audio, scratch, self._options.channel, self._options.channels)
+        options, keeps_level = self._options, self._recognizer.bundle.keeps_level
+        return whole_recording(audio, scratch, options.channel, options.channels, keeps_level)
 
     def cut(self, sounds: Channels, annotation: Annotation | None) -> list[Segment]:
         seconds, segments = next(iter(sounds.values())).seconds, []

@@ -1,14 +1,16 @@
 """Who speaks when, from an annotation's tiers."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 
 from espnet_geo.audio.reading import MAX_OVERSHOOT_SECONDS
-from espnet_geo.errors import Problems
+from espnet_geo.errors import InputError, Problems
 from espnet_geo.formats.annotation import Annotation, Segment, Tier
-from espnet_geo.formats.tiers import SLOT_LABEL, choose_tiers, label_of
+from espnet_geo.formats.tiers import SLOT_LABEL, choose_tiers, label_of, refuse_unmatched
 from espnet_geo.grouping import group_by
 from espnet_geo.text import clean_text
+from espnet_geo.transcription.options import TranscribeOptions
 
 _SILENCES = re.compile(r"silen(t|ce)|sil|sp|<p:>|<sil>|pause|#", re.IGNORECASE)
 _NAMES_SPEAKERS = re.compile(r"(speaker|spreker|turn)s?|diari[sz]ation", re.IGNORECASE)
@@ -54,3 +56,20 @@ def turns_of(annotation: Annotation, tiers: Sequence[str] | None, seconds: float
                 turns.append(Segment(max(0, start), min(end, seconds), speaker=speaker))
     problems.raise_if_any()
     return [turn for own in group_by(turns, lambda t: t.speaker).values() for turn in _joined(own)]
+
+
+def refuse_unknown_names(
+    annotations: Sequence[Annotation], channels: int, options: TranscribeOptions
+) -> None:
+    """A misspelt tier would lose its speech, and a misspelt interviewer would get a place."""
+    tiers = [tier for annotation in annotations for tier in annotation.tiers]
+    refuse_unmatched("--tiers", options.tiers, {n for t in tiers for n in (t.name, t.kind)} or {""})
+    if not options.interviewers:
+        return
+    speakers = {"", *(f"channel {n}" for n in range(1, channels + 1) if options.channels)}
+    for annotation in annotations:
+        try:
+            speakers |= {turn.speaker for turn in turns_of(annotation, options.tiers, math.inf)}
+        except InputError:  # which its recording reports
+            speakers |= set(map(label_of, annotation.tiers))
+    refuse_unmatched("--interviewers", options.interviewers, speakers)

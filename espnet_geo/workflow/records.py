@@ -9,14 +9,14 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from espnet_geo.errors import InputError
-from espnet_geo.files import digest, files_in, read_json, short_digest, write_text
+from espnet_geo.files import digest, files_in, read_json, read_state, short_digest, write_text
 from espnet_geo.grouping import flattened
 from espnet_geo.workflow.job import Job
 
 LARGE_BYTES = 20_000_000
 # The names under which records keep the bulk inputs.
 _BULK, _FILES_READ = "audio or features", "the corpus"
+_CODE = "its code"
 
 
 class Where(Enum):
@@ -39,6 +39,12 @@ class Step:
     reused: Path | None = None  # a further output, file or folder, that is not emptied
     trains: bool = False  # its last result is set aside, not deleted
     where: Where = Where.HERE
+    code: str | None = None  # the digest of code that users may change
+
+    @property
+    def written(self) -> list[Path]:
+        """The files and folders that it writes."""
+        return [*self.folders, *self.outputs, *filter(None, [self.reused])]
 
 
 def _stamp(paths: Iterable[Path]) -> str:
@@ -62,14 +68,29 @@ def _digest(path: Path) -> str:
 class Record:
     def __init__(self, path: Path, step: Step, work_dir: Path) -> None:
         self._path, self._step, self._work_dir = path, step, work_dir
-        if missing := [path for path in step.inputs if not path.is_file()]:
-            raise InputError(f"{missing[0]}: is missing; run the stage that writes it")
-        inputs: dict[str, str | None] = {self._name(path): _digest(path) for path in step.inputs}
-        inputs[_BULK] = _stamp(step.bulk_inputs)
+        self._is_migrated = False
+        self.missing = [path for path in step.inputs if not path.is_file()]
+        present = (path for path in step.inputs if path not in self.missing)
+        inputs: dict[str, str | None] = {self._name(path): _digest(path) for path in present}
+        inputs[_BULK] = None if self.missing else _stamp(step.bulk_inputs)
+        inputs[_CODE] = step.code
         inputs[_FILES_READ] = self._stamp_of_files_read()
         self._key = json.loads(json.dumps({"settings": step.settings, "inputs": inputs}))
-        self._stored = read_json(path) if path.exists() else {}
+        self._stored = read_state(path)
+        if "inputs" in self._stored and _CODE not in self._stored["inputs"]:
+            self._migrate()
         self.started, self.finished = bool(self._stored), "outputs" in self._stored
+
+    def _migrate(self) -> None:
+        """A record of 0.1.0 has other inputs. It holds if those that both have are the same."""
+        stored, inputs = self._stored["inputs"], self._key["inputs"]
+        self._stored["inputs"] = {name: stored.get(name, now) for name, now in inputs.items()}
+        self._is_migrated = True
+
+    def keep(self) -> None:
+        """Store a migrated record, so that a later change to any input shows."""
+        if self._is_migrated:
+            write_text(self._path, json.dumps(self._stored, indent=1))
 
     def _stamp_of_files_read(self) -> str | None:
         listing = self._step.files_read
@@ -82,14 +103,22 @@ class Record:
         if not self.started:
             return []
         old, new = (flattened(own["settings"]) | own["inputs"] for own in (self._stored, self._key))
-        return [name for name in old | new if old.get(name) != new.get(name)]
+        # What was deleted to save room has not changed.
+        unknown = {_BULK, *map(self._name, self.missing)} if self.missing else ()
+        return [n for n in old | new if old.get(n) != new.get(n) and n not in unknown]
 
-    def why_stale(self) -> str | None:
+    def why_outdated(self) -> str | None:
+        """Why what it wrote, if any of that is left, is not what it would write now."""
         if changes := self.changes():
             more = f" and {len(changes) - 3} more" if len(changes) > 3 else ""
             return f"{', '.join(changes[:3])}{more} changed"
         if not self.finished:
             return "it was cut short" if self.started else "it has not been run"
+        return None
+
+    def why_stale(self) -> str | None:
+        if reason := self.why_outdated():
+            return reason
         outputs = (*self._stored["outputs"], *map(self._name, self._step.outputs))
         lost = (name for name in outputs if not (self._work_dir / name).exists())
         return next((f"{name} is missing" for name in lost), None)

@@ -21,6 +21,18 @@ FULL_BYTES = 100_000
 log = logging.getLogger(__name__)
 
 
+def _among(paths: Sequence[Path], marked: Mapping[Path, str]) -> str | None:
+    """The mark of the first of these files that has one, itself or by a folder above it."""
+    return next(
+        (marked[own] for path in paths for own in (path, *path.parents) if own in marked), None
+    )
+
+
+def refuse_outdated(step: Step, outdated: Mapping[Path, str]) -> None:
+    if reason := _among(step.inputs, outdated):
+        raise InputError(f"{reason}; start from that stage, or give the options that it had")
+
+
 @dataclass(frozen=True)
 class Workflow:
     root: Path  # records name files from here, so that it can move
@@ -31,22 +43,33 @@ class Workflow:
         return self.folder / "records" / f"{step}.json"
 
     def record(self, step: Step) -> Record:
-        return Record(self.record_file(step.name), step, self.root)
+        record = Record(self.record_file(step.name), step, self.root)
+        if record.missing:
+            raise InputError(f"{record.missing[0]}: is missing; run the stage that writes it")
+        return record
+
+    def note_if_outdated(self, step: Step, label: str, outdated: dict[Path, str]) -> None:
+        """For a step that is passed over. `outdated` gathers what may not be read, with why."""
+        reason = _among(step.inputs, outdated)
+        if not reason and any(map(Path.exists, step.written)):
+            record = Record(self.record_file(step.name), step, self.root)
+            reason = (why := record.why_outdated()) and f"{label} is stale: {step.name}, as {why}"
+        if reason:
+            outdated |= dict.fromkeys(step.written, reason)
 
     def is_current(self, step: Step) -> bool:
         return all(map(Path.is_file, step.inputs)) and not self.record(step).why_stale()
 
     def preview(self, step: Step, rewritten: dict[Path, str]) -> str:
         """Whether the step would run. `rewritten` gathers the folders of the steps that would."""
-        read = (folder for path in step.inputs for folder in path.parents)
-        earlier = next(filter(None, map(rewritten.get, read)), None)
+        earlier = _among(step.inputs, rewritten)
         if earlier and not all(map(Path.is_file, step.inputs)):
             reason = None if self.record_file(step.name).exists() else "it has not been run"
         else:
             reason = self.record(step).why_stale()
         if not (reason or earlier):
             return "up to date"
-        rewritten |= dict.fromkeys(step.folders, step.name)
+        rewritten |= dict.fromkeys(step.written, step.name)
         if reason:
             return f"would run, as {reason}"
         return f"would run if {earlier} gives another result"
@@ -84,7 +107,8 @@ class Workflow:
             record.forget()
             shutil.rmtree(job.shards, ignore_errors=True)
             for folder in filter(Path.exists, step.folders):
-                keeps = step.trains and record.finished
+                has_result = record.finished or any(map(Path.exists, step.outputs))
+                keeps = step.trains and has_result
                 _clear(folder, self.folder / "replaced" if keeps else None)
         record.start()
         started = time.monotonic()

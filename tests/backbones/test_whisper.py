@@ -106,7 +106,7 @@ def test_what_whisper_cannot_do_is_refused(toy, tmp_path):
     config = json.loads((broken / "config.json").read_text())
     for change, expected in (
         ({"decoder_layers": 3}, "lacks 24 tensors"),
-        ({"model_type": "wav2vec2"}, "supported are"),
+        ({"model_type": "bert"}, "supported are"),
     ):
         (broken / "config.json").write_text(json.dumps(config | change))
         with pytest.raises(InputError, match=expected):

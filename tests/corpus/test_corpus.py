@@ -85,7 +85,7 @@ def test_a_manifest_as_people_save_it_reads_as_a_clean_one(tmp_path, saved):
         (MANIFEST.encode("utf-16-le"), r"m\.csv: is not text in a known encoding"),
         (MANIFEST.replace("één huis", '"één').replace("'t is", 'is"'), r"m\.csv:2: .*runs on"),
         (MANIFEST.replace("één huis", "#NAME?"), r"m\.csv:2: .*spreadsheet error"),
-        (MANIFEST.replace("start,end", "Start (ms),End (ms)"), r"m\.csv:3: takes the whole"),
+        (MANIFEST.replace("start,end", "Start (ms),End (ms)"), r"m\.csv:2: .*too short for"),
         (MANIFEST.replace("51.21,3.22", "0,0"), r"m\.csv:3: .*ocean"),
         (MANIFEST.replace("end\n", "until\n"), r"m\.csv:1: the header lacks end"),
         (MANIFEST.replace("lon,", "x,"), r"m\.csv:1: the header lacks lon"),
@@ -94,7 +94,7 @@ def test_a_manifest_as_people_save_it_reads_as_a_clean_one(tmp_path, saved):
         (MANIFEST.replace("één", '"één'), r"m\.csv:2: .*quotes"),
         (MANIFEST.replace("a.wav,'t", "b.wav,'t"), r"m\.csv:3: .*no audio file"),
         (MANIFEST + "a.wav,ja,2,3.72,51.05\n", r"m\.csv:4: .*swap it to `51\.05 3\.72`"),
-        (MANIFEST.replace(",1,", ",a b,").replace(",13,", ",a_b,"), "would share an id"),
+        (MANIFEST.replace(",1,", ",a b,").replace(",13,", ",a_b,"), "may be one person"),
     ],
 )
 def test_a_bad_manifest_is_refused_by_line(tmp_path, text, message):

@@ -172,7 +172,7 @@ def test_a_speakers_row_may_repeat_or_move_a_place_and_one_that_matches_nobody_i
     [
         {"Y": "51", "X": "4"},
         {"lat_dd": "51.0", "lon_dd": "3.7"},
-        {"Coördinaten": "51 4"},
+        {"Koordinaten": "51 4"},
         {"where": "51.05, 3.72"},
         {"north": "51,05", "east": "3,72"},
         {"φ": "51°03'N", "λ": "3°43'E"},

@@ -165,7 +165,7 @@ def test_tiers_are_listed_where_the_choice_is_not_evident(tmp_path):
     eaf(tmp_path, tiers={"dialect": "jo", "english": "yes"})
     with pytest.raises(InputError, match=r"'dialect' \(1\), 'english' \(1\); choose with --tiers"):
         read(tmp_path)
-    with pytest.raises(InputError, match=r"'dialekt' matches nothing; the corpus has .*dialect"):
+    with pytest.raises(InputError, match=r"'dialekt' matches nothing .did you mean 'dialect'"):
         read(tmp_path, tiers=["dialekt", "english"])
     assert [turn.text for turn in read(tmp_path, tiers=["Dia*"])] == ["jo"]
     [turn] = read(tmp_path, "recording,tier,speaker,lat,lon\nX,dialect,An,51,4\n")

@@ -3,7 +3,8 @@ import pytest
 
 from espnet_geo.errors import InputError
 from espnet_geo.geo.bounds import Bounds
-from espnet_geo.geo.places import Place, centre, distance_km, parse_place
+from espnet_geo.geo.notation import parse_place
+from espnet_geo.geo.places import Place, centre, distance_km
 from tests.helpers import FLANDERS
 
 

@@ -76,12 +76,14 @@ def test_a_deleted_result_is_made_again_the_same_by_more_jobs_than_utterances(
 
 def test_a_failed_shard_names_its_log_and_nothing_is_scored(work, tmp_path):
     (work / "exp/demo/RESULTS.md").unlink()
-    kaldi.read_directory(work / "data/demo/test")[-1].audio.write_text("no audio")
+    (broken := tmp_path / "broken.wav").write_text("no audio")
+    recordings = kaldi.Table(wav_scp := work / "data/demo/test/wav.scp")
+    kaldi.write_table(wav_scp, recordings | {max(recordings): broken})
     message = refusal(*options(work, tmp_path), "--stage", 9, "--nj", 4)
     log = work / "exp/demo/log/decode_pretrained.4.log"
     assert str(log) in message
     assert "cannot read" in log.read_text()
-    assert "is missing" in refusal(*options(work, tmp_path), "--stage", 10)
+    assert "stage 9 is stale" in refusal(*options(work, tmp_path), "--stage", 10)
     assert not (work / "exp/demo/RESULTS.md").exists()
 
 

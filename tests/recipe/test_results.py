@@ -146,7 +146,7 @@ def test_compare_sets_seeds_side_by_side_and_refuses_another_test_set(finished, 
     shutil.copytree(runs[1], tmp_path / "exp/same")
     text = tmp_path / "data/other/test/text"
     text.write_text(text.read_text().replace(" ", " q", 1))
-    geo(*flags, "--stage", 10, "--backbone", finished / "exp/demo/backbone")
+    geo(*flags, "--stage", 10, "--seed", 1, "--backbone", finished / "exp/demo/backbone")
     assert "different test sets" in refusal("compare", tmp_path / "exp/same", runs[1])
 
 

@@ -25,8 +25,12 @@ def test_errors_agree_with_espnets_edit_distance():
 
 
 def test_an_empty_reference_takes_an_insertion_and_an_apostrophe_counts(tmp_path, capsys):
-    assert score(tmp_path, capsys, "a\n", "a ja\n") == {"words": 0, "errors": 1, "wer": None}
-    assert score(tmp_path, capsys, "a 't is\n", "a t is\n") == {"words": 2, "errors": 1, "wer": 50}
+    names = "words", "errors", "wer", "characters", "character_errors", "cer"
+    for ref, hyp, figures in (
+        ("a\n", "a ja\n", (0, 1, None, 0, 2, None)),
+        ("a 't is\n", "a t is\n", (2, 1, 50, 5, 1, 20)),
+    ):
+        assert score(tmp_path, capsys, ref, hyp) == dict(zip(names, figures, strict=True))
 
 
 def test_the_way_a_file_was_saved_makes_no_error(tmp_path, capsys):

@@ -8,6 +8,7 @@ import soundfile
 import soxr
 import torch
 
+from espnet_geo.audio.reading import read_stretch, whole_recording
 from espnet_geo.decoding.locator import Locator
 from espnet_geo.transcription.interview import WHOLE_RECORDING
 from espnet_geo.transcription.options import TranscribeOptions
@@ -51,7 +52,8 @@ def test_speech_after_a_long_silence_keeps_the_original_clock(record, transcribe
     assert first.end < 3 and 22 < second.start < 23  # noqa: PT018
     assert all(second.start <= w.start < w.end <= second.end for w in second.words)
     [place] = interview.places
-    samples = soundfile.read(audio)[0][round(16000 * second.start) : round(16000 * second.end)]
+    with whole_recording(audio, audio.parent) as sounds:
+        samples = read_stretch(sounds[None], 16000, second.start, second.end)
     alone = recognizer.transcribe(samples, 16000, (place.lat, place.lon))
     assert second.text == alone.text.strip() == " ".join(word.text for word in second.words) != ""
     assert (place.basis, torch.get_num_threads()) == (WHOLE_RECORDING, threads)
@@ -136,12 +138,14 @@ def test_channels_are_speakers_despite_crosstalk(speech, transcribe, tmp_path):
     ],
 )
 def test_given_turns_are_used_and_each_speaker_is_placed_alone(
-    record, transcribe, speech, recognizer, annotate
+    record, transcribe, recognizer, annotate
 ):
-    annotate(record().parent)
+    annotate((audio := record()).parent)
     [interview] = transcribe().interviews
     assert spans(interview) == TURNS
-    anna = Locator(recognizer.bundle, "distribution").pooled((0, s) for s in speech[0:3:2])[0]
+    with whole_recording(audio, audio.parent) as sounds:
+        said = [read_stretch(sounds[None], 16000, *turn[1:]) for turn in TURNS[::2]]
+    anna = Locator(recognizer.bundle, "distribution").pooled((0, s) for s in said)[0]
     assert [place.speaker for place in interview.places] == ["Anna", "Bert"]
     assert (interview.places[0].lat, interview.places[0].lon) == pytest.approx(anna.place, abs=1e-4)
 

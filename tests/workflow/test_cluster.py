@@ -39,17 +39,15 @@ def test_two_processes_train_adapters_and_head_as_one_does(work, tmp_path):
     (tmp_path / "tiny.yaml").write_text(
         TINY.read_text().replace("extends: demo", "extends: base.yaml")
     )
+    adam = {"optim_conf": {"betas": [0.9, 0.98], "fused": True}}  # as stages 4 and 5 had it
     settings = {
+        "backbone_training": adam,
+        "finetuning": adam,
         "adapter_training": sgd | {"num_iters_per_epoch": 4},
         "head": {"max_epoch": 3, "batch_size": 5},
     }
-    flags = [
-        *options(work, tmp_path, extends="tiny.yaml", **settings),
-        "--stage",
-        7,
-        "--stop_stage",
-        8,
-    ]
+    flags = options(work, tmp_path, extends="tiny.yaml", **settings)
+    flags += ["--stage", 7, "--stop_stage", 8]
     geo(*flags)
     alone = {stage: weights(work, stage) for stage in ("gloria", "crh")}
     for stage in alone:

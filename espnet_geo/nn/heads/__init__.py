@@ -19,6 +19,7 @@ class HeadSettings:
 class HeadKind(NamedTuple):
     title: str
     part: str  # its name in a bundle
+    module: str  # in this folder; training is redone when its code changes
     build: Callable[[int, HeadSettings], "Head"]  # from the encoder's width
     settings: HeadSettings = HeadSettings()
     is_early: bool = False  # it reads an early block of the encoder
@@ -38,7 +39,9 @@ def _distribution(width: int, settings: HeadSettings) -> "Head":
 
 _WIDE = HeadSettings(pooling_heads=8, scorer_hidden=128, hidden=128)
 HEADS = {
-    "crh": HeadKind("CRH", "head", _crh),
-    "early": HeadKind("Early CRH", "early_head", _crh, is_early=True),
-    "distribution": HeadKind("Distribution head", "distribution_head", _distribution, _WIDE),
+    "crh": HeadKind("CRH", "head", "crh", _crh),
+    "early": HeadKind("Early CRH", "early_head", "crh", _crh, is_early=True),
+    "distribution": HeadKind(
+        "Distribution head", "distribution_head", "distribution", _distribution, _WIDE
+    ),
 }

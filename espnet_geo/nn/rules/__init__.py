@@ -2,12 +2,11 @@
 
 from pkgutil import iter_modules, resolve_name
 
-from espnet_geo.errors import InputError
+from espnet_geo.errors import refuse_unknown
 from espnet_geo.nn.low_rank import LowRank
 
 
 def rule_named(name: str) -> type[LowRank]:
-    if name not in (known := [module.name for module in iter_modules(__path__)]):
-        raise InputError(f"no adapter is called {name!r}; use {', '.join(known)}")
+    refuse_unknown("adapter", [name], [module.name for module in iter_modules(__path__)])
     rule: type[LowRank] = resolve_name(f"{__name__}.{name}:{name.title().replace('_', '')}")
     return rule

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from espnet_geo.files import copy_file, read_json, read_text, write_text
+from espnet_geo.files import copy_file, read_json, read_text, write_json, write_text
 from espnet_geo.recipe.config import Section
 from espnet_geo.recipe.experiment import NOTE, STANDARD_SETS, Experiment, Pretrained
 from espnet_geo.recipe.planning import training_step
@@ -29,15 +29,21 @@ def plan(run: Experiment) -> Iterator[Step]:
 
 
 def _adopt(run: Experiment, given: Pretrained, _: Job) -> None:
-    from espnet_geo.bundle import INDEX
+    from espnet_geo.bundle import Bundle
+    from espnet_geo.bundle_files import DIGESTS, INDEX
 
     folder, choices = run.exp / "backbone", run.choices_for(given) | read_json(fitted_choices(run))
-    first_backbone(run).save(folder)
+    backbone = first_backbone(run)
+    Bundle.load(given.folder, backbone)  # refuses a mixed or edited one
+    backbone.save(folder)
     for path in given.bundle_files:
         copy_file(path, folder / path.name)
     note = given.name + "".join(f", {name} {choice}" for name, choice in choices.items())
     if (folder / INDEX).exists():
-        note = f"a bundle ({read_json(folder / INDEX).get('note') or note})"
+        index = read_json(folder / INDEX)
+        index.pop(DIGESTS, None)  # the backbone's files are written anew here
+        write_json(folder / INDEX, index)
+        note = f"a bundle ({index.get('note') or note})"
     write_text(folder / NOTE, note)
 
 

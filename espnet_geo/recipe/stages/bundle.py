@@ -29,7 +29,7 @@ def plan(run: Experiment) -> Iterator[Step]:
     inputs = [*run.note_files, systems.choice_file(run), *candidates]
     if run.has_places:
         inputs += map(run.part, HEADS)
-    inputs += [*run.start_files, *tables_in(run.data / "train", run.data / "dev")]
+    inputs += [*run.start_files, *tables_in(*(run.data / n for n in run.training_sets))]
     work, folder = partial(_write, run), run.exp / "model"
     yield Step("bundle", work, systems.search_of(run), inputs, [folder], trains=True)
 
@@ -58,7 +58,8 @@ def save_bundle(run: Experiment, bundle: "Bundle", folder: Path) -> None:
     turns, names = _training_turns(run, train), landmarks(train)
     names = bundle.landmarks or dict(islice(names.items(), MOST_LANDMARKS))
     trained = TrainedSpeech.read(run.exp / "backbone").adding(turns)
-    replace(bundle, note=run.note(), landmarks=names, trained_speech=trained).save(folder)
+    bundle = replace(bundle, note=run.note(), landmarks=names, trained_speech=trained)
+    replace(bundle, keeps_level=False).save(folder)
 
 
 def _training_turns(run: Experiment, train: Sequence[Utterance]) -> list[Utterance]:

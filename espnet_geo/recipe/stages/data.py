@@ -20,7 +20,6 @@ from espnet_geo.formats import kaldi
 from espnet_geo.formats.utterance import Utterance
 from espnet_geo.recipe.config import Section
 from espnet_geo.recipe.experiment import NOTE, Experiment
-from espnet_geo.text import DEFAULT_NORMALISER
 from espnet_geo.workflow import Job, Step, Where, map_shards
 
 SYNTHETIC = "synthetic speech from espeak-ng, which says nothing about GCND or real dialects"
@@ -101,7 +100,7 @@ def _synthesise(run: Experiment, name: str, job: Job) -> None:
 
     spoken = map_shards(job, f"speak_{name}", speak, list(plans[name]()), needs="no torch")
     write_text(run.data / name / NOTE, SYNTHETIC if name == "all" else "synthetic speech")
-    provenance = Provenance({"source": SYNTHETIC, "normaliser": DEFAULT_NORMALISER})
+    provenance = Provenance({"source": SYNTHETIC, "normaliser": "gcnd"})
     write_set(run, name, [utterance for recording in spoken for utterance in recording], provenance)
 
 

@@ -18,7 +18,7 @@ from espnet_geo.recipe import systems
 from espnet_geo.recipe.config import Section
 from espnet_geo.recipe.experiment import Experiment, Pretrained
 from espnet_geo.recipe.planning import speech_files, tables_in
-from espnet_geo.scoring.word_errors import References, WordErrors
+from espnet_geo.scoring.word_errors import References
 from espnet_geo.workflow import Job, Step
 
 MOST_DEV_SECONDS = 3600
@@ -88,7 +88,9 @@ def _choose(run: Experiment, job: Job) -> None:
     allowed = [trial for trial in trials if run.config.ship in ("best", trial["system"])]
     best = min(allowed, key=lambda trial: trial["wer"])
     words = sum(len(utterance.text.split()) for utterance in utterances)
-    write_json(systems.choice_file(run), {"chosen": best, "words": words, "trials": trials})
+    rate = References(run.data / "dev" / "text").telling_rate
+    choice = {"chosen": best, "words": words, "rate": rate, "trials": trials}
+    write_json(systems.choice_file(run), choice)
 
 
 def _trials(run: Experiment, job: Job, name: str, utterances: list[Utterance]) -> list[Section]:
@@ -104,11 +106,10 @@ def _trials(run: Experiment, job: Job, name: str, utterances: list[Utterance]) -
         else:
             decoded = decoder.decode(label, utterances)
         hyps = references.normalised({key: result.text for key, result in decoded.items()})
-        counts = (WordErrors.between(references.texts[key], hyp) for key, hyp in hyps.items())
-        wer = WordErrors.pooled(counts).wer or 0.0
+        wer = references.errors(hyps, rate := references.telling_rate).wer or 0.0
         trials.append({"system": name, "search": search, "wer": wer})
         title = f"{system.title} with {search}" if search else system.title
-        log.info(f"  {title}: {wer:.1f}% WER on dev")
+        log.info(f"  {title}: {wer:.1f}% {rate} on dev")
     return trials
 
 
@@ -157,3 +158,4 @@ def _decode_baseline(run: Experiment, model: Pretrained, name: str, job: Job) ->
     decoder = Decoder(job, lambda: Bundle.load(folder, load_backbone(folder, choices)))
     decoded = decoder.decode(job.step, kaldi.read_directory(run.evaluated))
     decoder.write(run.exp / "decode" / name, decoded)
+    systems.mark_outside(run, name)

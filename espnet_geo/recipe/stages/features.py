@@ -11,20 +11,21 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from espnet_geo.backbones.espnet.files import read_config
-from espnet_geo.corpus.speech import store_features
+from espnet_geo.corpus.speech import archives_behind, store_features
 from espnet_geo.errors import InputError
 from espnet_geo.files import read_json, replacing, write_json, write_text
 from espnet_geo.formats import kaldi
 from espnet_geo.formats.utterance import Utterance
 from espnet_geo.geo.bounds import Bounds
 from espnet_geo.recipe.experiment import STANDARD_SETS, Experiment
-from espnet_geo.recipe.planning import speech_files, tables_in
+from espnet_geo.recipe.planning import archives_in, speech_files, tables_in
 from espnet_geo.workflow import Job, Once, Step, Where, map_shards
 
 if TYPE_CHECKING:
     from espnet_geo.backbones.base import Backbone, Tokens
 
 MOST_UNKNOWN_SHARE = 0.15
+_PLACED_SETS = ("train", "dev")
 
 log = logging.getLogger(__name__)
 
@@ -41,6 +42,10 @@ def fitted_choices(run: Experiment) -> Path:
 
 def bounds_file(run: Experiment) -> Path:
     return run.features / "bounds.json"
+
+
+def coords_file(run: Experiment, name: str) -> Path:
+    return run.features / name / "coords"
 
 
 def plan(run: Experiment) -> Iterator[Step]:
@@ -63,15 +68,23 @@ def plan(run: Experiment) -> Iterator[Step]:
         "features",
         partial(_extract, run),
         settings={"folder": str(run.features)} | choices,
-        inputs=[*model, *tables_in(*sets, names=(*kaldi.SPEECH_TABLES, "text", "utt2coords"))],
+        inputs=[*model, *tables_in(*sets, names=(*kaldi.SPEECH_TABLES, "text"))],
         bulk_inputs=speech_files(*sets),
-        folders=[run.features],
+        folders=[],
+        reused=run.features,
+    )
+    places = tables_in(run.data / "train", run.data / "dev", names=["utt2coords"])
+    outputs = (
+        [bounds_file(run), *map(partial(coords_file, run), _PLACED_SETS)] if run.has_places else []
+    )
+    yield Step(
+        "coords", partial(_write_coords, run), {"places": run.has_places}, places, [], outputs
     )
 
 
 def _fit_backbone(run: Experiment, job: Job) -> None:
     from espnet_geo.backbones.loading import load_backbone
-    from espnet_geo.bundle import INDEX
+    from espnet_geo.bundle_files import INDEX
 
     assert run.backbone
     backbone = load_backbone(run.backbone.folder, run.choices_for(run.backbone))
@@ -117,15 +130,22 @@ def _extract(run: Experiment, job: Job) -> None:
     # Speech that the model cannot take is refused here, not in a job's log or after training.
     for utterances in (*sets.values(), kaldi.read_directory(run.evaluated)):
         model().features(next(model().inputs(utterances))[1])
-    bounds = Bounds.around({u.known_place for u in sets["train"]}) if run.has_places else None
-    if bounds:
-        write_text(bounds_file(run), json.dumps(asdict(bounds)))
     for name, utterances in sets.items():
         write_features(job, run.features / name, model, utterances)
-        if bounds and name not in STANDARD_SETS:
-            coords = bounds.scale([utterance.known_place for utterance in utterances])
-            lines = {u.id: f"{y} {x}" for u, (y, x) in zip(utterances, coords, strict=True)}
-            kaldi.write_table(run.features / name / "coords", lines)
+
+
+def _write_coords(run: Experiment, _: Job) -> None:
+    for path in (bounds_file(run), *(coords_file(run, name) for name in _PLACED_SETS)):
+        path.unlink(missing_ok=True)
+    if not run.has_places:
+        return
+    bounds = Bounds.around(kaldi.places_in(run.data / "train"))
+    write_text(bounds_file(run), json.dumps(asdict(bounds)))
+    for name in _PLACED_SETS:
+        utterances = kaldi.read_directory(run.data / name)
+        coords = bounds.scale([utterance.known_place for utterance in utterances])
+        lines = {u.id: f"{y} {x}" for u, (y, x) in zip(utterances, coords, strict=True)}
+        kaldi.write_table(coords_file(run, name), lines)
 
 
 def _check_unknown(
@@ -154,7 +174,9 @@ def write_features(
 
     def extract(number: int, shard: Sequence[Utterance]) -> Iterator[tuple[str, str, str] | None]:
         backbone, path = model(), folder / f"feats.{number}.ark"
-        with replacing(path) as scratch, scratch.open("wb") as ark, torch.inference_mode():
+        # Training goes by an archive's date, so an equal one stays.
+        kept = replacing(path, unless_equal=True)
+        with kept as scratch, scratch.open("wb") as ark, torch.inference_mode():
             for utterance, samples in backbone.inputs(shard):
                 features = backbone.features(samples) if ids[utterance.id] else None
                 if features is None:
@@ -166,6 +188,8 @@ def write_features(
     stored = list(filter(None, map_shards(job, f"features_{name}", extract, utterances, "cpu")))
     if not stored:
         raise InputError(f"{name}: no utterance has both a text and enough audio")
+    for stale in set(archives_in(folder)) - archives_behind(entry for _, entry, _ in stored):
+        stale.unlink()
     kaldi.write_table(folder / "feats.scp", {key: entry for key, entry, _ in stored})
     kaldi.write_table(folder / "speech_shape", {key: shape for key, _, shape in stored})
     texts = {key: " ".join(map(str, ids[key])) for key, *_ in stored}

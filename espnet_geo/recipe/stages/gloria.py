@@ -12,7 +12,7 @@ from espnet_geo.workflow import Job, Step
 
 
 def plan(run: Experiment) -> Iterator[Step]:
-    yield adapter_step(run, "gloria", run.config.adapter_options(Candidate("gloria")))
+    yield adapter_step(run, "gloria", run.config.adapter_options(Candidate("gloria")), True)
     inputs = [run.part("gloria"), run.data / "train" / "utt2coords"]
     folder = study_file(run, "gate_spread").parent
     yield Step("gate_spread", partial(_measure_gates, run), {}, inputs, [folder])

@@ -20,12 +20,14 @@ from espnet_geo.recipe.experiment import Experiment
 from espnet_geo.recipe.planning import archives_in, model_with
 from espnet_geo.recipe.stages.features import bounds_file
 from espnet_geo.workflow import Job, Once, Step, Where, map_shards
+from espnet_geo.workflow.code import code_digest
 
 if TYPE_CHECKING:
     from espnet_geo.backbones.base import Backbone
 
 SHARD_SPEAKERS = 40
 _SETS = ("train", "dev")
+_HEAD_CODE = "espnet_geo.nn.heads."
 
 log = logging.getLogger(__name__)
 
@@ -56,6 +58,7 @@ def plan(run: Experiment) -> Iterator[Step]:
             outputs=[run.part(head), run.summary(head)],
             where=Where.PROCESS_GROUP,
             trains=True,
+            code=f"{code_digest(_HEAD_CODE + kind.module, (_HEAD_CODE,))} {kind.settings}",
         )
 
 
@@ -113,4 +116,4 @@ def _train(run: Experiment, name: str, job: Job) -> None:
     error_km = train_head(head, train, dev, bounds, schedule, seed, checkpoint, job.group)
     log.info(f"  mean error on crops of dev speakers: {error_km:.1f} km")
     if job.group.is_main_process:
-        save_part(run.part(name), kind.part, head, backbone, bounds)
+        save_part(run.part(name), kind.part, head, backbone.fingerprint, bounds)

@@ -11,7 +11,13 @@ from espnet_geo.geo.places import Place, centre
 from espnet_geo.nn.heads import HEADS
 from espnet_geo.recipe import systems
 from espnet_geo.recipe.experiment import Experiment
-from espnet_geo.recipe.planning import SECTION, section_step, study_file, write_provenance
+from espnet_geo.recipe.planning import (
+    SECTION,
+    section_step,
+    study_file,
+    tables_in,
+    write_provenance,
+)
 from espnet_geo.recipe.studies import atlas, cost, location, perturbation, words
 from espnet_geo.reports.document import Document
 from espnet_geo.reports.table import Cell, ResultTable, markdown_text
@@ -37,6 +43,7 @@ def add_outside(run: Experiment, hyp_files: Mapping[str, Path]) -> None:
     for name, path in hyp_files.items():
         References(run.evaluated / "text").hypotheses(path)
         copy_file(path, systems.hyp_file(run, name))
+        systems.mark_outside(run, name)
 
 
 def _outside_systems(run: Experiment) -> list[str]:
@@ -108,6 +115,7 @@ def _score_step(run: Experiment) -> Step:
         *map(run.summary, _trained(run)),
         *_compared_records(run).values(),
     ]
+    inputs += tables_in(*(run.data / name for name in run.training_sets))  # for its claims
     if run.has_places:
         inputs.append(study_file(run, "gate_spread"))
     return section_step(run, "score", _write_section, inputs)
@@ -140,6 +148,7 @@ def _entries(run: Experiment, test: EvaluationSet) -> Iterator[tuple[str, Entry]
             places = {utterance.id: middle for utterance in test.utterances}
         yield name, Entry(system.title, test.score(systems.hyp_file(run, name)), places)
     for name in _outside_systems(run):
+        systems.refuse_stale_outside(run, name)
         yield name, Entry(f"{name} (outside)", test.score(systems.hyp_file(run, name)))
 
 

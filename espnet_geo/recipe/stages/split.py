@@ -37,7 +37,9 @@ def plan(run: Experiment) -> Iterator[Step]:
     settings |= {"join_seconds": join_seconds, "max_seconds": config.max_seconds}
     if config.fit_to_corpus:
         settings["fit_to_corpus"] = True
-    trained = filter(Path.is_file, (model.folder / TRAINED_SPEECH for model in run.models))
+    trained = list(filter(Path.is_file, (model.folder / TRAINED_SPEECH for model in run.models)))
+    if run.standard_corpus:
+        trained += tables_in(run.data / "standard", names=kaldi.SPEECH_TABLES)
     yield Step(
         "split",
         partial(_split, run, join_seconds),
@@ -63,7 +65,10 @@ def _split(run: Experiment, join_seconds: float, job: Job) -> None:
         provenance.dropped[reason] = len(long), sum(long)
         if not (turns := [turn for turn in turns if fits(turn, limit, may_speed_up=fitted)]):
             raise InputError(f"every turn is {reason}; cut the speech into shorter ones")
-    records = (TrainedSpeech.read(model.folder) for model in run.models)
+    records = [TrainedSpeech.read(model.folder) for model in run.models]
+    if run.standard_corpus:
+        standard = kaldi.read_directory(run.data / "standard", with_places=False)
+        records.append(TrainedSpeech().adding(standard))
     trained = {key for record in records for key in record.among(turns)}
     share = LEAST_TRAIN_SHARE if fitted else 0.0
     least, seed = run.config.min_recordings, run.config.data_seed

@@ -1,7 +1,6 @@
 """Stage 16: kinds of adapter side by side, in ADAPTERS.md."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -34,13 +33,12 @@ _MODES = {"none": None, "true": "true", "label": "region's label", "predicted": 
 
 def _training_of(run: Experiment, candidate: Candidate) -> Step:
     """Stages 6 and 7 may have trained this very adapter."""
+    from espnet_geo.nn.rules import rule_named
+
     options = run.config.adapter_options(candidate)
-    for rule in ("lora", "gloria"):
-        if options == run.config.adapter_options(Candidate(rule)):
-            return adapter_step(run, rule, options)
-    step = adapter_step(run, f"adapter_{candidate.label}", options)
-    regions = planning.tables_in(run.data / "train", names=["utt2region"])
-    return replace(step, inputs=[*step.inputs, *regions])
+    same = (r for r in ("lora", "gloria") if options == run.config.adapter_options(Candidate(r)))
+    name = next(same, f"adapter_{candidate.label}")
+    return adapter_step(run, name, options, rule_named(candidate.rule).needs_place)
 
 
 def plan(run: Experiment) -> Iterator[Step]:

@@ -84,7 +84,7 @@ def plan(run: Experiment) -> Iterator[Step]:
         mixture = {role: str(path) for role, path in sources.items()} | {"ratio": ratio}
         options = run.config.adapter_options(composition.adapter) | {"mixture": mixture}
         features = [sources["first"], _features(run, variety, "dev"), *sources.values()]
-        yield adapter_step(run, f"composed_{name}", options, features)
+        yield adapter_step(run, f"composed_{name}", options, False, features)
         parts[name] = [run.part(f"composed_{name}")]
     tested = [run.evaluated, *(run.data / f"{v}_{run.config.evaluate_on}" for v in _varieties(run))]
     for name, own in parts.items():
