@@ -4,6 +4,7 @@ from collections.abc import Collection
 from functools import cache
 from pathlib import Path
 
+from espnet_geo.audio.opener import Source
 from espnet_geo.corpus import unread
 from espnet_geo.corpus.findings import Findings
 from espnet_geo.corpus.metadata import SPEAKER_COLUMNS, describe, with_lat
@@ -98,6 +99,7 @@ def read_manifest(
 
     sheet, turns, speaker = Sheet(path, columns), [], cache(clean_text)
     times, findings.unread[path] = _time_columns(sheet.found), sheet.unread()
+    begun: set[Source | None] = set()
     for where, row in sheet.rows(findings):
         with findings.at(where):
             if "audio" not in row or "speaker" not in row:
@@ -107,6 +109,9 @@ def read_manifest(
             turns.append(turn)
             if times:
                 with findings.on(turn):
+                    if times["start"] not in row and turn.audio in begun:
+                        raise InputError("has no start, though it is not its file's first row")
+                    begun.add(turn.audio)
                     turn.start, turn.end = _times(row, times)
             with findings.on(turn):
                 describe([turn], row)

@@ -11,7 +11,7 @@ from rapidfuzz.distance import OSA
 from rapidfuzz.process import extractOne
 
 from espnet_geo.corpus.findings import Findings
-from espnet_geo.errors import InputError
+from espnet_geo.errors import InputError, nearest
 from espnet_geo.formats.sheets import Columns, Row, Sheet
 from espnet_geo.formats.utterance import NO_REGION, SET_NAMES, SETS, Utterance
 from espnet_geo.geo.notation import NOT_PROJECTED, is_pair, parse_place
@@ -155,6 +155,8 @@ class SpeakerTable:
                 self.unused[where] = " ".join(row[name] for name in _KEYS if name in row)
                 if recording and who and "tier" not in row and not interviews(row):
                     self._speakers_in.setdefault(recording, []).append(who)
+        if not (self._rows or findings.messages):
+            raise InputError(f"{path}: has no rows; fill it in, or remove it")
 
     def row_for(self, recordings: Iterable[str], names: Iterable[str] = ()) -> Row:
         """What the rows say about someone of these names in a recording of these names.
@@ -295,4 +297,5 @@ class PlaceTable:
                 "give lat and lon, or a place's name, in the corpus or in a --speakers table"
             )
         fix = f"add it to {self.path}" if self.path else "give a table of them with --places"
-        return f"the place {turn.place_name!r} has no coordinates; {fix}"
+        hint = nearest(turn.place_name, (name for column, name in self._rows if column == "place"))
+        return f"the place {turn.place_name!r} has no coordinates; {fix}{hint}"

@@ -58,7 +58,8 @@ def check_recordings(
             with findings.on(*group):
                 latest = max(max(turn.start, turn.end or 0) for turn in group)
                 duration = reading.duration_of(audio, latest, group[0].channel)
-                for turn in group:
+                # The times of a faulty turn may never have been read.
+                for turn in (t for t in group if t.end is not None or not findings.is_faulty(t)):
                     with findings.on(turn):
                         _fit(turn, duration, allow_empty)
 

@@ -16,13 +16,14 @@ _WITH_UNITS = re.compile(
 )
 # In 1,234.5 and 1.234,5 the last mark is the decimal one.
 _THOUSANDS = re.compile(r"\d{1,3}(?:(?:[, '\u2019]\d{3})+\.|(?:[. '\u2019]\d{3})+,)\d+")
-_WHOLE_THOUSANDS = re.compile(r"[1-9]\d{0,2}(?:[, '\u2019]\d{3})+|[1-9]\d{0,2}(?:\.(?!000$)\d{3})+")
+_WHOLE_THOUSANDS = re.compile(r"[1-9]\d{0,2}(?:[,. '\u2019]\d{3})+")
+_POINT_OR_THOUSANDS = re.compile(r"[1-9]\d{0,2}\.\d{3}")
 
 
 def _seconds(cell: str, unit: float) -> float:
     """NaN if it is no time. A bare number counts in `unit`."""
     text = unicodedata.normalize("NFKC", cell).lower().strip()
-    if len(text) > MAX_LETTERS:
+    if len(text) > MAX_LETTERS or (unit < 1 and _POINT_OR_THOUSANDS.fullmatch(text)):
         return math.nan
     if unit < 1 and _WHOLE_THOUSANDS.fullmatch(text):  # nobody times speech in microseconds
         text = re.sub(r"\D", "", text)
@@ -42,7 +43,8 @@ def parse_times(start: str, end: str, unit: float = 1.0) -> tuple[float, float |
     is_open = bool(re.fullmatch(r"|[-\u2212]1([.,]0*)?", end.strip()))
     first, last = _seconds(start or "0", unit), math.inf if is_open else _seconds(end, unit)
     if not (first <= last and math.isfinite(first if is_open else last)):
-        fault = f"start {start!r} and end {end!r} must be seconds or h:m:s, in that order"
+        form = "whole milliseconds" if unit < 1 else "seconds or h:m:s"
+        fault = f"start {start!r} and end {end!r} must be {form}, in that order"
         if re.search(r"(?i)[ap]m$|^\d{4}-\d\d-", start or end):
             fault += "; a spreadsheet has taken them for a date or a time of day"
         raise InputError(fault)

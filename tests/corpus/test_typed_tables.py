@@ -225,3 +225,19 @@ def test_a_misspelt_name_in_the_table_of_speakers_is_refused(read, tmp_path, tab
 def test_another_code_page_is_refused(read, text, encoding):
     with pytest.raises(InputError, match="save it as UTF-8"):
         read("audio,text,speaker", f"a.wav,{text},s", encoding=encoding)
+
+
+@pytest.mark.parametrize(
+    ("headings", "cells", "message"),
+    [
+        ("start;end", ";9", "has no start"),
+        ("start_ms;end_ms", "83.000;87.500", "whole milliseconds"),
+    ],
+)
+def test_a_time_that_could_mean_two_things_is_refused(read, headings, cells, message):
+    with pytest.raises(InputError, match=rf"^\S*m\.csv:3: .*{message}"):
+        read(
+            f"audio;text;speaker;{headings}",
+            "a.wav;ja;s;1000;2000" if "ms" in headings else "a.wav;ja;s;1;2",
+            f"a.wav;nee;s;{cells}",
+        )
