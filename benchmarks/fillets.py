@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 import soundfile
+from scipy.signal import butter, sosfilt
 
 from benchmarks.corpus_forms import write_rows
 from espnet_geo.audio.reading import as_samples, duration_of
@@ -62,6 +63,17 @@ def write_conversation(path: Path, clips: Sequence[Clip]) -> list[Segment]:
             samples, rate = soundfile.read(clip.audio, dtype="float32")
             start = conversation.frames / SAMPLE_RATE
             conversation.write(as_samples(samples, rate, SAMPLE_RATE).clip(-1, 1))
-            turns.append(Segment(start, conversation.frames / SAMPLE_RATE, clip.text))
+            turns.append(
+                Segment(start, conversation.frames / SAMPLE_RATE, clip.text, speaker=clip.speaker)
+            )
             conversation.write(np.zeros(round(PAUSE_SECONDS * SAMPLE_RATE)))
     return turns
+
+
+def write_poor_tape(source: Path, target: Path, snr_db: float = 10) -> Path:
+    """The telephone band, with white noise."""
+    samples = soundfile.read(source)[0]
+    band = sosfilt(butter(6, (300, 3400), "bandpass", fs=SAMPLE_RATE, output="sos"), samples)
+    noise = np.random.default_rng(0).normal(0, band.std() * 10 ** (-snr_db / 20), len(band))
+    soundfile.write(target, (band + noise) / np.abs(band + noise).max(), SAMPLE_RATE)
+    return target

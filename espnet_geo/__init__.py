@@ -15,11 +15,13 @@ if TYPE_CHECKING:
     from espnet_geo.decoding.recognizer import Recognizer
     from espnet_geo.transcription.batch import Batch
 
-__all__ = ["InputError", "fbank_pitch", "load", "transcribe"]
+__all__ = ["InputError", "align", "fbank_pitch", "load", "transcribe"]
+_Path = str | os.PathLike[str]
+_Paths = _Path | Iterable[_Path]
 
 
 def load(
-    model: str | os.PathLike[str],
+    model: _Path,
     device: str = "cpu",
     dtype: str = "float32",
     head: str | None = None,
@@ -44,19 +46,31 @@ def load(
 
 
 def transcribe(
-    audio: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
-    model: "str | os.PathLike[str] | Recognizer",
-    output_dir: str | os.PathLike[str],
-    **options: Any,
+    audio: _Paths, model: "_Path | Recognizer", output_dir: _Path, **options: Any
 ) -> "Batch":
     """Transcribe whole recordings, given as files or folders, as `espnet-geo transcribe` does.
 
     `options` are that command's flags. A recording that fails is listed in the result's `failures`.
     """
+    return _run_batch(audio, model, output_dir, options, aligns=False)
+
+
+def align(audio: _Paths, model: "_Path | Recognizer", output_dir: _Path, **options: Any) -> "Batch":
+    """Time the words of the transcripts that lie beside the audio, as `espnet-geo align` does."""
+    return _run_batch(audio, model, output_dir, options, aligns=True)
+
+
+def _run_batch(
+    audio: _Paths,
+    model: "_Path | Recognizer",
+    output_dir: _Path,
+    options: dict[str, Any],
+    aligns: bool,
+) -> "Batch":
     from espnet_geo.decoding.options import SearchOptions
     from espnet_geo.decoding.recognizer import Recognizer
     from espnet_geo.nn.device import device_for
-    from espnet_geo.transcription.batch import transcribe_batch
+    from espnet_geo.transcription.batch import run_batch
     from espnet_geo.transcription.options import TranscribeOptions
 
     own, searching = (
@@ -77,7 +91,7 @@ def transcribe(
 
     sources = [*map(Path, [audio] if isinstance(audio, str | os.PathLike) else audio)]
     chosen = TranscribeOptions(**{name: options[name] for name in options.keys() & own})
-    return transcribe_batch(sources, loaded, Path(output_dir), chosen)
+    return run_batch(sources, loaded, Path(output_dir), chosen, aligns)
 
 
 def fbank_pitch(waveform: "np.ndarray") -> "np.ndarray":

@@ -36,7 +36,7 @@ build_venv() {
     echo "Setting up $venv. A first install downloads about 3 GB." >&2
     "$uv" venv --quiet --allow-existing --python "$python" "$venv" ||
         stop "found no Python 3.12 or 3.13; run: pyenv install 3.12 (or set PYTHON to one)"
-    "$uv" pip install --quiet --python "$venv" --compile-bytecode -r "$root/requirements.lock"
+    "$uv" pip install --quiet --python "$venv" --compile-bytecode --no-deps -r "$root/requirements.lock"
     "$uv" pip install --quiet --python "$venv" --no-deps --no-build-isolation --editable "$root"
 }
 

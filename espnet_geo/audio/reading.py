@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import soundfile
 import soxr
 
 from espnet_geo.audio import vad
@@ -31,6 +32,13 @@ MAX_SECONDS = 180
 MAX_OVERSHOOT_SECONDS = 0.5
 MOST_ARRAY_CHANNELS = 16
 IN_MEMORY_BYTES = 4_000_000  # of a decoded channel; a longer one goes to disk
+_BROWSER_CODECS = {
+    "wav": ("pcm_u8", "pcm_s16le", "pcm_s24le", "pcm_f32le"),
+    "flac": ("flac",),
+    "mp3": ("mp3", "mp3float"),
+    "ogg": ("vorbis", "opus"),
+    "mov": ("aac",),
+}
 # By channel, where None is the mix.
 Channels = dict[int | None, Waveform]
 
@@ -121,12 +129,29 @@ def whole_recording(
         yield {number: normalised(waveform, level) for number, waveform in own.items()}
 
 
+def _as_pcm_blocks(source: Source, scratch: Path, channel: int | None) -> Iterator[np.ndarray]:
+    (media := Media(source)).check_channel(channel)
+    with _channels(media, SAMPLE_RATE, scratch) as channels:
+        yield from map(as_pcm, within_range(_one(media, channels, channel)).blocks())
+
+
 def convert(source: Source, target: Path, channel: int | None = None) -> None:
     """Write one channel, or the mix, as 16 kHz WAV."""
-    (media := Media(source)).check_channel(channel)
-    with _channels(media, SAMPLE_RATE, target.parent) as channels, wav_writer(target) as wav:
-        for block in within_range(_one(media, channels, channel)).blocks():
-            wav.writeframesraw(as_pcm(block).tobytes())
+    with wav_writer(target) as wav:
+        for block in _as_pcm_blocks(source, target.parent, channel):
+            wav.writeframesraw(block.tobytes())
+
+
+def convert_to_flac(source: Source, target: Path, channel: int | None = None) -> None:
+    with soundfile.SoundFile(bytes(target), "w", SAMPLE_RATE, 1, format="FLAC") as flac:
+        for block in _as_pcm_blocks(source, target.parent, channel):
+            flac.write(block)
+
+
+def plays_in_browsers(media: Media) -> bool:
+    """Whether it is in a form that browsers commonly play."""
+    codecs = _BROWSER_CODECS.get(media.format.partition(",")[0], ())
+    return len(media.tracks) == 1 and media.channels <= 2 and media.tracks[0].codec in codecs
 
 
 def duration_of(path: Path, needed: float = 0.0, channel: int | None = None) -> float:

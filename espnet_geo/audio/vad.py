@@ -65,8 +65,7 @@ def speech_level(sound: Waveform) -> float:
     return level_of(np.concatenate(powers)) or level_of(frame_powers(sound))
 
 
-def _spans(speech: np.ndarray, within: Span, cap: float, longest_pause: float) -> Iterator[Span]:
-    """Neighbours are joined up to the cap, as a recogniser gains from context."""
+def _spans(speech: np.ndarray, within: Span, cap: float) -> Iterator[Span]:
     found = _silero()[0].get_speech_timestamps_from_probs(
         speech.tolist(),
         threshold=THRESHOLD,
@@ -75,19 +74,18 @@ def _spans(speech: np.ndarray, within: Span, cap: float, longest_pause: float) -
         min_silence_duration_ms=1000 * PAUSE_SECONDS,
         speech_pad_ms=1000 * MARGIN_SECONDS,
     )
-    joined: list[list[float]] = []
     for piece in found:
         start, end = (min(within[0] + piece[k] / SAMPLE_RATE, within[1]) for k in ("start", "end"))
-        if joined and start - joined[-1][1] <= longest_pause and end - joined[-1][0] <= cap:
-            joined[-1][1] = end
-        else:
-            joined.append([start, min(end, start + cap)])
-    return ((round(start, 3), round(end, 3)) for start, end in joined if end - start > 0.001)
+        if end - start > 0.001:
+            yield round(start, 3), round(min(end, start + cap), 3)
 
 
-def find_speech(
-    sounds: Sequence[Waveform], within: Span, cap: float, longest_pause: float
-) -> list[list[Span]]:
+def has_speech(samples: np.ndarray, rate: int) -> bool:
+    probs = speech_at_any_level(InMemory(samples, rate))
+    return bool((probs > THRESHOLD).sum() * FRAME_SAMPLES / SAMPLE_RATE > LEAST_SPEECH_SECONDS / 2)
+
+
+def find_speech(sounds: Sequence[Waveform], within: Span, cap: float) -> list[list[Span]]:
     """For each channel, the stretches in which it is its own speaker who is heard."""
     speech, power = np.stack([_speech_probs(sound, within) for sound in sounds], axis=1)
     if len(sounds) > 1:
@@ -95,4 +93,4 @@ def find_speech(
 
         loudness = uniform_filter1d(power, LOUDNESS_FRAMES, axis=1)
         speech[loudness * 10 ** (CROSSTALK_DB / 10) < loudness.max(axis=0)] = 0
-    return [list(_spans(own, within, cap, longest_pause)) for own in speech]
+    return [list(_spans(own, within, cap)) for own in speech]

@@ -25,6 +25,7 @@ from espnet_geo.nn.scorers.cached_decoder import CachedDecoder
 from espnet_geo.nn.scorers.ctc_prefix import CtcPrefixScorer
 from espnet_geo.nn.targets import LayerNames
 from espnet_geo.nn.weights import State, fingerprint
+from espnet_geo.text import UNSPACED_LETTER
 
 # Past about this many frames a call, activations fall out of a CPU's cache.
 ENCODER_FRAMES = {"cpu": 1024, "cuda": 16384}
@@ -41,6 +42,7 @@ class Vocabulary(NamedTuple):
     eos: int
     blank: int = -1  # without CTC
     most_steps: int | None = None  # None: as many as the utterance has frames
+    may_loop: bool = False  # so the search ends a hypothesis that does
 
 
 class Tokens(ABC):
@@ -56,11 +58,20 @@ class Tokens(ABC):
     @abstractmethod
     def decode(self, ids: Sequence[int]) -> str: ...
 
+    @cached_property
+    def separator(self) -> list[int]:
+        """The tokens between two words; none where a word's first token holds the space."""
+        one, two = map(self.encode, ("a", "a a"))
+        return two[len(one) : -len(one)]
+
     def words(self, ids: Sequence[int]) -> Iterator[tuple[str, list[int]]]:
         """Each word, with the positions of the tokens that spell it."""
         groups: list[list[int]] = [[]]
+        is_unspaced = UNSPACED_LETTER.search(self.decode(ids))
         for position, name in enumerate(self.names(ids)):
-            if name.startswith(self.spaces):
+            # Where words are not spaced, each whole character counts as one.
+            last = self.decode([ids[own] for own in groups[-1]])[-1:] if is_unspaced else ""
+            if name.startswith(self.spaces) or UNSPACED_LETTER.match(last):
                 groups.append([])
             if name not in self.spaces:
                 groups[-1].append(position)
@@ -138,6 +149,10 @@ class Backbone(ABC):
     _unpacked: tuple[str, ...] = ()  # prefixes of the linear layers that need no packed weight
     _memories: int  # cross-attentions in the decoder
     batch_bytes = 160_000_000  # on a CPU, larger batches are no faster
+    # How far a word reaches before its first CTC peak and after its last, in seconds.
+    word_margins: ClassVar = (0.06, 0.1)
+    alignment_heads: Sequence[Sequence[int]] = ()  # those of the decoder that follow the speech
+    awaits_language = False  # see `for_recording`
     padded_features = 0  # what every utterance is padded to
 
     @classmethod
@@ -211,7 +226,19 @@ class Backbone(ABC):
         raise NotImplementedError
 
     def frame_clock(self) -> tuple[float, float]:
-        """With CTC: the middle of the first encoder frame and the step to the next, in seconds."""
+        """The middle of the first encoder frame and the step to the next, in seconds."""
+        raise NotImplementedError
+
+    @property
+    def language(self) -> str | None:
+        return self.choice if self.choice and "language" in self.choice_names else None
+
+    def for_recording(self, language: str | None) -> Self:
+        """For one recording, in one language. Without one, it `awaits_language`."""
+        return self
+
+    def find_language(self, encoded: Sequence[Tensor]) -> None:
+        """Settle on the likeliest language of all these stretches, and make it the `choice`."""
         raise NotImplementedError
 
     def fit_to(self, train: Sequence[Utterance]) -> Choices:

@@ -1,14 +1,14 @@
 """Whisper, through transformers."""
 
+import copy
 import json
 import logging
 import math
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from functools import partial
 from itertools import product
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor, nn
@@ -37,7 +37,7 @@ _SIZES = (
 # Scaled log-mel values are clamped to this range below their peak, and to this floor.
 _RANGE, _FLOOR = 2.0, -1.5
 _LEAST_SAMPLES = 800
-LANGUAGE_UTTERANCES = 8  # from which a corpus's language is found
+LANGUAGE_UTTERANCES = 8  # from which a language is found
 # Without a generation_config.json, transformers takes these from config.json.
 _ALSO_IN_CONFIG = (
     "decoder_start_token_id", "eos_token_id", "pad_token_id", "bos_token_id", "max_length",
@@ -186,7 +186,13 @@ class WhisperBackbone(TransformersBackbone):
             self._choose(language)
         prompt = 4 if self._languages else 2
         steps = config.max_target_positions - prompt
-        self.vocabulary = Vocabulary(config.vocab_size, start, eos, most_steps=steps)
+        self.vocabulary = Vocabulary(config.vocab_size, start, eos, most_steps=steps, may_loop=True)
+        self.alignment_heads = generation.get("alignment_heads") or ()
+        if any(
+            b >= config.decoder_layers or h >= config.decoder_attention_heads
+            for b, h in self.alignment_heads
+        ):
+            self.alignment_heads = ()  # those of the model that it was distilled from
         self.width, self.blocks = config.d_model, config.encoder_layers
         self.stride, self._memories = 2, config.decoder_layers
         self.sample_rate, self.max_seconds = extractor.sampling_rate, extractor.chunk_length
@@ -212,23 +218,39 @@ class WhisperBackbone(TransformersBackbone):
         if self.choice or not self._languages:
             return {}
         sample = train[:: math.ceil(len(train) / LANGUAGE_UTTERANCES)]
-        probs = defaultdict[str, float](float)
-        for _, speech in self.inputs(sample):
-            if (features := self.features(speech)) is not None:
-                for code, prob in self._language_probs(features).items():
-                    probs[code] += prob / len(sample)
-        if not probs:
+        features = (self.features(speech) for _, speech in self.inputs(sample))
+        with torch.inference_mode():
+            encoded = [self.encode(self.model, [mel])[0] for mel in features if mel is not None]
+        if not encoded:
             raise InputError("the turns are too short to tell their language; give --language")
-        best = max(probs, key=probs.__getitem__)
-        log.info(f"  Language: {best} ({probs[best]:.0%}). If that is wrong, give --language.")
+        best, prob = self._likeliest_language(encoded)
+        log.info(f"  Language: {best} ({prob:.0%}). If that is wrong, give --language.")
         return {"language": best}
 
     @torch.inference_mode()
-    def _language_probs(self, features: Tensor) -> dict[str, float]:
-        [encoded] = self.encode(self.model, [features])
-        logits = self._logits(self.model, encoded[None], self._start(1))[0, 0]
-        probs = logits[list(self._languages.values())].softmax(dim=0).tolist()
-        return {name.strip("<|>"): p for name, p in zip(self._languages, probs, strict=True)}
+    def _likeliest_language(self, encoded: Sequence[Tensor]) -> tuple[str, float]:
+        ids = list(self._languages.values())
+        logits = (self._logits(self.model, own[None], self._start(1))[0, 0] for own in encoded)
+        probs = torch.stack([own[ids].float().softmax(dim=0) for own in logits]).mean(dim=0)
+        return list(self._languages)[int(probs.argmax())].strip("<|>"), float(probs.max())
+
+    def for_recording(self, language: str | None) -> Self:
+        if self.choice or not self._languages:
+            return self
+        own = copy.copy(self)
+        own._generation, own.awaits_language = dict(self._generation), not language
+        if language:
+            own._choose(language)
+        return own
+
+    def find_language(self, encoded: Sequence[Tensor]) -> None:
+        sample = encoded[:: math.ceil(len(encoded) / LANGUAGE_UTTERANCES)]
+        self._choose(self._likeliest_language(sample)[0])
+        self.awaits_language = False
+
+    def frame_clock(self) -> tuple[float, float]:
+        step = self.stride / self.features_per_second
+        return step / 2, step
 
     def allow_tokens(self, token_ids: Collection[int]) -> None:
         for name in ("suppress_tokens", "begin_suppress_tokens"):
@@ -315,7 +337,10 @@ class WhisperBackbone(TransformersBackbone):
         blocks = [*map(_block, decoder.layers)]
         cached = CachedDecoder(decoder, blocks, embed, output, [encoded], lengths)
         started = cached.feed(self._start(len(encoded)))
-        for tokens in self._prompts(partial(logits, started[:, 0]), len(encoded)).t():
+        after_start = logits(started[:, 0])
+        no_speech = self.vocabulary.sos - 1  # it precedes <|notimestamps|> in every vocabulary
+        cached.no_speech = after_start.float().softmax(dim=1)[:, no_speech].tolist()
+        for tokens in self._prompts(lambda: after_start, len(encoded)).t():
             cached.feed(tokens[:, None])
         return cached
 
@@ -327,7 +352,7 @@ class WhisperBackbone(TransformersBackbone):
     def loss(
         self, model: Any, features: Tensor, lengths: Tensor, text: Tensor, text_lengths: Tensor
     ) -> Loss:
-        count, (_, sos, eos, _, steps) = len(text), self.vocabulary
+        count, (_, sos, eos, _, steps, _) = len(text), self.vocabulary
         unpadded = [mel[:length] for mel, length in zip(features, lengths, strict=True)]
         logits = partial(self._logits, model, torch.stack(self.encode(model, unpadded)))
         with torch.no_grad():

@@ -74,13 +74,14 @@ def _load(args: argparse.Namespace) -> "Recognizer":
     return espnet_geo.load(args.model, device_for(args.ngpu), *choices, **search)
 
 
-def _transcribe(args: argparse.Namespace) -> None:
+def _transcribe(args: argparse.Namespace, aligns: bool = False) -> None:
     options = TranscribeOptions(**flags.given(args, TranscribeOptions))
 
-    from espnet_geo.transcription.batch import transcribe_batch
+    from espnet_geo.transcription.batch import run_batch
 
-    batch = transcribe_batch(args.audio, partial(_load, args), args.output_dir, options)
-    print(f"Transcribed {len(batch.interviews)}; the overview is {batch.page}")
+    batch = run_batch(args.audio, partial(_load, args), args.output_dir, options, aligns)
+    verb = "Aligned" if aligns else "Transcribed"
+    print(f"{verb} {len(batch.interviews)}; the overview is {batch.page}")
     if batch.failures:
         raise InputError(f"{len(batch.failures)} of the recordings failed; the reasons are above")
 
@@ -204,10 +205,11 @@ def get_parser() -> argparse.ArgumentParser:
     flags.add_two_pass(decode)
 
     whole = command("transcribe", _transcribe, "turn whole recordings into ELAN and Praat files")
-    whole.add_argument("audio", type=Path, nargs="+", metavar="AUDIO", help="files or folders")
     flags.add_transcribe_flags(whole)
+    align = command("align", partial(_transcribe, aligns=True), "time the words of transcripts")
+    flags.add_recording_flags(align, "EAF, TextGrid or .txt")
 
-    for own, usual in ((decode, "crh"), (whole, "distribution")):
+    for own, usual in ((decode, "crh"), (whole, "distribution"), (align, "distribution")):
         own.add_argument("--model", required=True, help=f"a bundle, or {_MODELS}")
         own.add_argument("--output_dir", type=Path, required=True)
         own.add_argument("--head", choices=HEADS, help=f"what predicts places (default: {usual})")

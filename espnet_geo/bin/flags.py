@@ -69,6 +69,7 @@ def add_search_flags(parser: argparse.ArgumentParser) -> None:
     for name in ("ctc_weight", "penalty", "maxlenratio", "minlenratio"):
         parser.add_argument(f"--{name}", type=float, metavar="X", help=as_in_espnet)
     add_switch(parser, "--normalize_length", as_in_espnet)
+    parser.add_argument("--hotwords", type=Path, metavar="FILE", help="terms to favour, one a line")
 
 
 def add_corpus_flags(parser: argparse.ArgumentParser) -> None:
@@ -90,22 +91,38 @@ def add_corpus_flags(parser: argparse.ArgumentParser) -> None:
     add_switch(group, "--skip_faulty", "leave out faulty turns and files, and list them")
 
 
-def add_transcribe_flags(parser: argparse.ArgumentParser) -> None:
+def _renaming(text: str) -> tuple[str, str]:
+    old, _, new = text.partition("=")
+    if not (old and new):
+        raise argparse.ArgumentTypeError("give OLD=NEW")
+    return old, new
+
+
+def add_recording_flags(parser: argparse.ArgumentParser, annotations: str) -> None:
     add = parser.add_argument
+    add("audio", type=Path, nargs="+", metavar="AUDIO", help="files or folders")
     add("--format", nargs="+", type=str.lower, choices=FORMATS, help="default: all")
-    add("--turns", type=Path, help="EAF, TextGrid or RTTM, or their folder (default: by the audio)")
-    add_switch(parser, "--ignore_turns", "find the speech anew, whatever lies by the audio")
-    add("--tiers", nargs="+", metavar="NAME", help="those that hold the turns; * is a wildcard")
+    add("--turns", type=Path, help=f"{annotations}, or their folder (default: by the audio)")
+    add("--tiers", nargs="+", metavar="NAME", help="those to read; * is a wildcard")
     add("--channel", type=at_least(1), metavar="N", help="use only this one (default: the mix)")
+    add("--place", nargs=2, metavar=("LAT", "LON"), help="known, so not predicted")
+
+
+def add_transcribe_flags(parser: argparse.ArgumentParser) -> None:
+    add_recording_flags(parser, "EAF, TextGrid or RTTM")
+    add = parser.add_argument
+    add_switch(parser, "--ignore_turns", "find the speech anew, whatever lies by the audio")
     add_switch(parser, "--channels", "each channel is a speaker")
+    add("--num_speakers", type=at_least(1), metavar="N", help="in each (default: estimated)")
+    add("--rename", type=_renaming, nargs="+", action="extend", metavar="OLD=NEW", help="speakers")
+    add("--speakers", type=Path, metavar="TABLE", help="names and roles, by recording")
     add("--interviewers", nargs="+", metavar="NAME", help="speakers to leave out of the places")
     add("--pool", choices=("speaker", "recording"), help="one place for each (default: speaker)")
-    add("--place", nargs=2, metavar=("LAT", "LON"), help="known, so not predicted")
-    add("--max_seconds", type=float, metavar="S", help="of a segment (default: 15; Whisper 30)")
+    add("--max_seconds", type=float, metavar="S", help="of a segment (default: 15)")
     add("--boundary", type=Path, help="GeoJSON to draw on the map")
 
 
 def given(args: argparse.Namespace, options: type) -> dict[str, Any]:
     """The fields of a dataclass of options that were given as flags."""
-    values = {option.name: getattr(args, option.name) for option in fields(options)}
+    values = {option.name: getattr(args, option.name, None) for option in fields(options)}
     return {name: value for name, value in values.items() if value is not None}

@@ -15,7 +15,7 @@ from espnet_geo.errors import InputError
 from espnet_geo.files import digest, read_state, short_digest
 from espnet_geo.formats.annotation import Annotation, Segment
 from espnet_geo.formats.pairing import Link
-from espnet_geo.formats.tiers import outside
+from espnet_geo.formats.tiers import ALIGNED, DETAIL_TIER, outside
 from espnet_geo.grouping import group_by
 from espnet_geo.text import clean_text
 
@@ -34,7 +34,6 @@ ADVICE = {
 # `transcribe` adds this to a name where a person has edited the earlier file.
 LATER_DRAFT = re.compile(r"\.asr\d*$")
 _TEXT_TIER = re.compile(r"asr\d*(@.*)?")
-_WORD_TIER = re.compile(r"asr\d*-(words|confidence)(@.*)?")
 _CHANNEL = re.compile(r"channel (\d+)")
 
 
@@ -81,7 +80,9 @@ def refuse_other_audio(annotation: Annotation, audio: Path) -> None:
 
 def drafts_in(progress: dict[str, Any]) -> set[str]:
     """Digests of all that any model wrote for a recording, from its record of progress."""
-    segments = progress.get("interview", {}).get("segments", [])
+    interview = progress.get("interview", {})
+    is_aligned = interview.get("made_with", {}).get("task") == ALIGNED  # a person's own text
+    segments = [] if is_aligned else interview.get("segments", [])
     return {*progress.get(EARLIER, []), *draft_digests(s["text"] for s in segments)}
 
 
@@ -128,7 +129,7 @@ class _Folders:
 def _remove_drafts(annotation: Annotation, channel: int | None) -> list[Segment]:
     """Leave only a person's text in the tiers, and return the rest."""
     removed: list[Segment] = []
-    annotation.tiers = [tier for tier in annotation.tiers if not _WORD_TIER.fullmatch(tier.name)]
+    annotation.tiers = [tier for tier in annotation.tiers if not DETAIL_TIER.fullmatch(tier.name)]
     for tier in annotation.tiers:
         # Every tier is checked, as a draft stays one when its tier is renamed or copied.
         is_unknown = not annotation.drafts and _TEXT_TIER.fullmatch(tier.name)

@@ -151,7 +151,9 @@ class SpeakerTable:
                 describe([], row)
                 recording = _key(row.get("recording", ""))
                 who = _key(row.get("tier") or row.get("speaker", ""))
-                self._rows.setdefault((recording, who), []).append((where, row))
+                # A tier of `transcribe` takes the name that its row gives it.
+                for name in {who, _key(row.get("speaker", who)) if recording else who}:
+                    self._rows.setdefault((recording, name), []).append((where, row))
                 self.unused[where] = " ".join(row[name] for name in _KEYS if name in row)
                 if recording and who and "tier" not in row and not interviews(row):
                     self._speakers_in.setdefault(recording, []).append(who)

@@ -19,8 +19,15 @@ class SearchOptions:
     nbest: int = 1
     greedy: bool = False  # the best CTC path, or without CTC a beam of 1
     batch_size: int = 48
+    hotwords: tuple[str, ...] = ()  # may be given as a file
 
     def __post_init__(self) -> None:
+        if self.hotwords != ():
+            from espnet_geo.decoding.hotwords import read_terms  # slow to import
+
+            object.__setattr__(self, "hotwords", read_terms(self.hotwords or ()))
+        if self.greedy and self.hotwords:
+            raise InputError("hot words need a beam; leave out greedy")
         limits = {
             "beam_size": (1, MAX_BEAM),
             "ctc_weight": (0, 1),

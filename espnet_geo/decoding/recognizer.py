@@ -1,31 +1,39 @@
 """Predict, then adapt: speech in, text and place out."""
 
+import copy
 import math
 import os
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from espnet_geo.audio import vad
 from espnet_geo.audio.reading import as_samples, read_stretch, seekable
 from espnet_geo.backbones.base import padded
 from espnet_geo.bundle import Bundle
+from espnet_geo.decoding import hotwords, word_times
 from espnet_geo.decoding.locator import Location, Locator, usable_features
+from espnet_geo.decoding.loops import length_before_loop
 from espnet_geo.decoding.options import SearchOptions
 from espnet_geo.decoding.search import Hypothesis, beam_search, greedy_ctc
-from espnet_geo.decoding.word_times import time_words
 from espnet_geo.errors import InputError, refuse_unknown
 from espnet_geo.formats.annotation import Word
 from espnet_geo.geo.notation import parse_place
 from espnet_geo.geo.places import Place
 from espnet_geo.nn.adapters import Gates
 from espnet_geo.nn.device import batch_memory
+from espnet_geo.nn.scorers.cached_decoder import CachedDecoder
+from espnet_geo.nn.scorers.trace import Trace
 
+# Whisper writes a few words for silence or noise. Such a result is checked with the VAD.
+NO_SPEECH_PROB, FEW_TOKENS, FEW_TOKENS_A_SECOND = 0.05, 8, 2.5
+NO_SPEECH = "no speech"
 Audio = str | os.PathLike[str] | np.ndarray | Tensor
 LatLon = tuple[float, float]
 Locations = Sequence[Location | None]  # None only for speech that is unusable
@@ -38,7 +46,21 @@ class Transcript:
     hypotheses: tuple[Hypothesis, ...] = ()  # best first
     skipped: str | None = None  # why there is no result
     radius_km: float | None = None  # from the distribution head
-    words: tuple[Word, ...] = ()  # if asked for, and the backbone has CTC
+    words: tuple[Word, ...] = ()  # if asked for
+    is_cut: bool = False  # it ran into a loop, so speech after its end may have no text
+
+
+class EncodedBatch(NamedTuple):
+    indices: list[int]
+    encoded: list[Tensor]
+    gates: Gates
+    locations: list[Location]  # empty if there are none
+
+
+class _Found(NamedTuple):
+    nbest: list[Hypothesis]
+    decoder: CachedDecoder | None = None
+    row: int = 0  # in that decoder's batch
 
 
 class Recognizer:
@@ -55,6 +77,11 @@ class Recognizer:
             if layer.keys() & {"beam_size", "nbest"}:  # which ask for a search
                 search["greedy"] = False
             search |= layer
+        if search.get("hotwords") and not layers[-1].keys() & {"beam_size", "greedy"}:
+            is_narrow = (
+                search.get("greedy") or search.get("beam_size", math.inf) < hotwords.BEAM_SIZE
+            )
+            search |= {"greedy": False, "beam_size": hotwords.BEAM_SIZE} if is_narrow else {}
         refuse_unknown("search option", search, [option.name for option in fields(SearchOptions)])
         if not (backbone.has_ctc or backbone.has_decoder):
             raise InputError(f"{backbone.origin}: is only pretrained; train it with `run`")
@@ -67,6 +94,15 @@ class Recognizer:
         self.options = SearchOptions(**search)
         if self.options.greedy and not backbone.has_ctc:
             self.options = replace(self.options, greedy=False, beam_size=1)
+        terms = self.options.hotwords
+        self._hotwords = hotwords.hotwords_for(backbone, terms) if terms else None
+
+    def for_recording(self, language: str | None = None) -> "Recognizer":
+        """For one recording: it finds one language, and its places are given."""
+        own = copy.copy(self)
+        own._backbone = self._backbone.for_recording(language)
+        own.bundle, own.head = replace(self.bundle, backbone=own._backbone, heads={}), None
+        return own
 
     def with_options(self, head: str | None = None, **search: Any) -> "Recognizer":
         """Another recogniser on the same model."""
@@ -126,18 +162,35 @@ class Recognizer:
         self, speech: Sequence[np.ndarray], locations: Locations | None = None, timed: bool = False
     ) -> Iterator[tuple[int, Transcript]]:
         """Yield (index, result) as batches finish. Takes mono samples at the model's rate."""
+        skipped: dict[int, str] = {}
+        for batch in self.encode(speech, locations, skipped):
+            results = self._search(batch.encoded, batch.gates, self.options, timed)
+            for row, (index, found) in enumerate(zip(batch.indices, results, strict=True)):
+                result = self._transcript(found, batch.encoded[row], speech[index], timed)
+                if batch.locations and result.skipped != NO_SPEECH:
+                    place, radius_km, _ = batch.locations[row]
+                    result = replace(result, place=place, radius_km=radius_km)
+                yield index, result
+        yield from ((index, Transcript(skipped=why)) for index, why in skipped.items())
+
+    def encode(
+        self, speech: Sequence[np.ndarray], locations: Locations | None, skipped: dict[int, str]
+    ) -> Iterable[EncodedBatch]:
+        """Both passes of the encoder. `skipped` gets the reason for speech that is unusable."""
         if locations and not (self.bundle.needs_place or self.bundle.heads):
             raise InputError(f"{self._backbone.origin}: does not adapt to a place; leave it out")
         features = {}
         for index, samples in enumerate(speech):
             if isinstance(usable := usable_features(self._backbone, samples), str):
-                yield index, Transcript(skipped=usable)
+                skipped[index] = usable
             else:
                 features[index] = usable
-        for batch in self._batches(features):
-            given = [locations[index] for index in batch] if locations else None
-            transcripts = self._decode_batch([features[index] for index in batch], given, timed)
-            yield from zip(batch, transcripts, strict=True)
+        batches = (self._encode_batch(own, features, locations) for own in self._batches(features))
+        if not (self._backbone.awaits_language and features):
+            return batches
+        encoded = list(batches)
+        self._backbone.find_language([row for batch in encoded for row in batch.encoded])
+        return encoded
 
     def gates(self, places: Sequence[Place] | None) -> Gates:
         adapters = self.bundle.adapters
@@ -166,50 +219,74 @@ class Recognizer:
             yield order[:size]
             del order[:size]
 
-    def _decode_batch(
-        self, features: list[Tensor], given: Locations | None, timed: bool
-    ) -> list[Transcript]:
+    def _encode_batch(
+        self, indices: list[int], by_index: dict[int, Tensor], known: Locations | None
+    ) -> EncodedBatch:
+        features = [by_index[index] for index in indices]
         frames = self._backbone.subsample_all(features)
-        if given is None and (self.bundle.needs_place or self.bundle.heads):
-            given = self.locator.each(frames)
-        locations = [location for location in given or () if location]
+        locations = [location for index in indices if known and (location := known[index])]
+        if not known and (self.bundle.needs_place or self.bundle.heads):
+            locations = self.locator.each(frames)
         gates = self.gates([location.place for location in locations])
         if self.bundle.adapters and self.bundle.adapters.front_end:
-            frames = self._backbone.subsample_all(features, self._adapted(gates))
+            frames = self._backbone.subsample_all(features, self.adapted(gates))
         encoded: list[Tensor] = []
         for rows in self._backbone.encoder_batches(frames):
-            encoded += self._backbone.encode(self._adapted(gates, rows), frames[rows])
-        found = zip(self._search(encoded, gates, self.options), encoded, strict=True)
-        transcripts = [self._transcript(nbest, frames, timed) for nbest, frames in found]
-        if not locations:
-            return transcripts
-        located = zip(transcripts, locations, strict=True)
-        return [replace(t, place=at.place, radius_km=at.radius_km) for t, at in located]
+            encoded += self._backbone.encode(self.adapted(gates, rows), frames[rows])
+        return EncodedBatch(indices, encoded, gates, locations)
 
-    def _transcript(self, nbest: list[Hypothesis], encoded: Tensor, timed: bool) -> Transcript:
-        if not nbest:
+    def _transcript(
+        self, found: _Found, encoded: Tensor, speech: np.ndarray, timed: bool
+    ) -> Transcript:
+        if not found.nbest:
             return Transcript(skipped="no hypothesis met the length limits")
-        backbone, ids = self._backbone, nbest[0].token_ids
-        words = time_words(backbone, encoded, ids) if timed and backbone.has_ctc else ()
-        return Transcript(backbone.tokens.decode(ids), hypotheses=tuple(nbest), words=words)
+        backbone, nbest = self._backbone, list(map(self._without_loop, found.nbest))
+        ids, words = nbest[0].token_ids, []
+        if found.decoder and found.decoder.no_speech:
+            few = max(FEW_TOKENS, FEW_TOKENS_A_SECOND * len(speech) / backbone.rate_of(speech))
+            is_suspect = found.decoder.no_speech[found.row] > NO_SPEECH_PROB or len(ids) < few
+            is_suspect |= len(ids) < len(found.nbest[0].token_ids)
+            if is_suspect and not vad.has_speech(speech, round(backbone.rate_of(speech))):
+                return Transcript(skipped=NO_SPEECH)
+        if timed and found.decoder and found.decoder.trace:
+            trace = found.decoder.trace.of(found.row, ids)
+            words = word_times.by_attention(backbone, trace, [*backbone.tokens.words(ids)], speech)
+        elif timed:
+            words = word_times.by_ctc(backbone, encoded, ids, [*backbone.tokens.words(ids)])
+        text, is_cut = backbone.tokens.decode(ids), nbest[0] != found.nbest[0]
+        return Transcript(text, hypotheses=tuple(nbest), words=tuple(words), is_cut=is_cut)
 
-    def _adapted(self, gates: Gates, rows: slice = slice(None)) -> Any:
+    def _without_loop(self, hypothesis: Hypothesis) -> Hypothesis:
+        ids, vocabulary = hypothesis.token_ids, self._backbone.vocabulary
+        if not vocabulary.may_loop:
+            return hypothesis
+        length = length_before_loop(ids, never_ended=len(ids) == vocabulary.most_steps)
+        return Hypothesis(ids[:length], hypothesis.score)
+
+    def adapted(self, gates: Gates, rows: slice = slice(None)) -> Any:
+        """The model with its adapters on, for those rows of a batch."""
         adapters, model = self.bundle.adapters, self._backbone.model
         own = [None if gate is None else gate[rows] for gate in gates]
         return adapters.bind(model, own) if adapters else model
 
     def _search(
-        self, encoded: list[Tensor], gates: Gates, options: SearchOptions
-    ) -> list[list[Hypothesis]]:
-        backbone = self._backbone
+        self, encoded: list[Tensor], gates: Gates, options: SearchOptions, timed: bool
+    ) -> list[_Found]:
+        backbone, vocabulary = self._backbone, self._backbone.vocabulary
         if options.greedy:
-            return [[greedy_ctc(backbone.ctc_logits(x), backbone.vocabulary)] for x in encoded]
+            return [_Found([greedy_ctc(backbone.ctc_logits(x), vocabulary)]) for x in encoded]
         rows, lengths = padded(encoded)
-        scorers = backbone.scorers(self._adapted(gates), rows, lengths, options.ctc_weight)
-        nbests = beam_search(scorers, lengths, backbone.vocabulary, options)
+        scorers = backbone.scorers(self.adapted(gates), rows, lengths, options.ctc_weight)
+        decoder = next((own for _, own in scorers.full if isinstance(own, CachedDecoder)), None)
+        if decoder and timed and not backbone.has_ctc:
+            decoder.trace = Trace(len(encoded), backbone.alignment_heads)
+        nbests = beam_search(scorers, lengths, vocabulary, options, self._hotwords)
+        if decoder:
+            decoder.release()
+        results = [_Found(nbest, decoder, row) for row, nbest in enumerate(nbests)]
         # As ESPnet does, try again with a lower minimum where nothing was long enough.
         if options.minlenratio >= 0.1 and not all(nbests):
             lower = replace(options, minlenratio=options.minlenratio - 0.1)
-            again = self._search(encoded, gates, lower)
-            return [nbest or retried for nbest, retried in zip(nbests, again, strict=True)]
-        return nbests
+            pairs = zip(results, self._search(encoded, gates, lower, timed), strict=True)
+            return [first if first.nbest else retried for first, retried in pairs]
+        return results

@@ -11,9 +11,11 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from espnet_geo.backbones.base import Vocabulary
+from espnet_geo.decoding.loops import ends_in_loop
 from espnet_geo.decoding.options import SearchOptions
 from espnet_geo.nn.cpu_kernels import rows_at
 from espnet_geo.nn.scorers import Scorers
+from espnet_geo.nn.scorers.hotwords import Hotwords, HotwordScorer
 
 # ESPnet's constants: how many of the decoder's tokens CTC rescores, and its end detection.
 PRE_BEAM_RATIO = 1.5
@@ -29,8 +31,12 @@ class Hypothesis(NamedTuple):
 class Endings:
     """One utterance's finished hypotheses, and whether more are worth waiting for."""
 
-    def __init__(self, frames: int, options: SearchOptions, most_steps: int | None) -> None:
-        self._options = options
+    def __init__(
+        self, frames: int, options: SearchOptions, most_steps: int | None, most_gain: float
+    ) -> None:
+        """`most_gain` is what a hot word may yet add to a score."""
+        self._options, self._most_gain = options, most_gain
+        self.looped: Hypothesis | None = None  # the first, in case no other ends
         self._first_step, steps = options.length_limits(frames)
         self.last_step = min(steps, most_steps or steps) - 1
         self._ranked: list[tuple[float, Hypothesis]] = []
@@ -47,7 +53,7 @@ class Endings:
         del self._ranked[self._options.nbest :]
 
     def best(self) -> list[Hypothesis]:
-        return [hypothesis for _, hypothesis in self._ranked]
+        return [hypothesis for _, hypothesis in self._ranked] or [*filter(None, [self.looped])]
 
     def settled(self, step: int, best_running: float) -> bool:
         options = self._options
@@ -55,7 +61,8 @@ class Endings:
             return True
         # Where scores can only fall, stopping here changes no result. ESPnet searches on.
         falling = options.penalty <= 0 and not options.normalize_length
-        if falling and len(self._ranked) == options.nbest and best_running < self._ranked[-1][0]:
+        reach = best_running + self._most_gain
+        if falling and len(self._ranked) == options.nbest and reach < self._ranked[-1][0]:
             return True
         hopeless = max(self._best_at.values(), default=-math.inf) - END_MARGIN
         recent = (self._best_at.get(step - back, math.inf) for back in END_STEPS_BACK)
@@ -69,14 +76,29 @@ def _pre_beam(full: Tensor, size: int, eos: int) -> tuple[Tensor, Tensor]:
     return torch.cat([scores, end_score], dim=2), pad(candidates, (0, 1), value=eos)
 
 
+def _drop_loops(history: Tensor, scores: Tensor, running: list[Endings]) -> None:
+    for row, (endings, hyps) in enumerate(zip(running, history.tolist(), strict=True)):
+        for slot in (slot for slot, ids in enumerate(hyps) if ends_in_loop(ids)):
+            if scores[row, slot].isfinite():
+                endings.looped = endings.looped or Hypothesis(hyps[slot], float(scores[row, slot]))
+                scores[row, slot] = -math.inf
+
+
 def beam_search(
-    scorers: Scorers, lengths: Tensor, vocabulary: Vocabulary, options: SearchOptions
+    scorers: Scorers,
+    lengths: Tensor,
+    vocabulary: Vocabulary,
+    options: SearchOptions,
+    hotwords: Hotwords | None = None,
 ) -> list[list[Hypothesis]]:
     """The best hypotheses of each utterance; none if no hypothesis met the length limits."""
-    size, sos, eos, blank, most_steps = vocabulary
-    results = [Endings(frames, options, most_steps) for frames in lengths.tolist()]
+    size, sos, eos, blank, most_steps, may_loop = vocabulary
+    most_gain = hotwords.most_gain if hotwords else 0.0
+    results = [Endings(frames, options, most_steps, most_gain) for frames in lengths.tolist()]
+    bonus = HotwordScorer(hotwords, len(lengths)) if hotwords else None
     running = results
     every_scorer = [scorer for _, scorer in scorers.full + scorers.partial]
+    every_scorer += [bonus] if bonus else []
     every_token = torch.arange(size, device=lengths.device)
     pre_beam = int(PRE_BEAM_RATIO * options.beam_size)
     # (utterances, hypotheses); a slot whose hypothesis has ended scores -inf.
@@ -86,11 +108,11 @@ def beam_search(
 
     for step in count():
         candidates = every_token.expand(*tokens.shape, -1)
-        gains = scores.new_zeros(())
-        if scorers.full:
-            gains = reduce(add, (full.step(tokens).mul_(weight) for weight, full in scorers.full))
-            if pre_beam < size:
-                gains, candidates = _pre_beam(gains, pre_beam, eos)
+        terms = [full.step(tokens).mul_(weight) for weight, full in scorers.full]
+        terms += [bonus.step(tokens)] if bonus else []
+        gains = reduce(add, terms) if terms else scores.new_zeros(())
+        if scorers.full and pre_beam < size:
+            gains, candidates = _pre_beam(gains, pre_beam, eos)
         for weight, partial in scorers.partial:
             gains = gains + weight * partial.score(candidates)
         totals = (gains + options.penalty + scores[..., None]).flatten(1)
@@ -98,6 +120,8 @@ def beam_search(
         parents, tokens = chosen // candidates.size(2), candidates.flatten(1).gather(1, chosen)
         history = torch.cat([rows_at(history, parents), tokens[..., None]], 2)
 
+        if may_loop:
+            _drop_loops(history, scores, running)
         at_limit = lengths.new_tensor([endings.last_step for endings in running]) == step
         ended = ((tokens == eos) | at_limit[:, None]) & scores.isfinite()
         finished = (ended.nonzero()[:, 0].tolist(), history[ended].tolist(), scores[ended].tolist())

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from espnet_geo.formats.pairing import Link
 from espnet_geo.geo.places import Place
+from espnet_geo.text import join_words, split_words
 
 MAX_ANNOTATION_BYTES = 200_000_000
 
@@ -16,7 +17,7 @@ class Word(NamedTuple):
     text: str
     start: float
     end: float
-    confidence: float  # the product of its tokens' CTC probabilities at their peaks
+    confidence: float  # the product of its tokens' probabilities
 
 
 @dataclass(slots=True)
@@ -30,6 +31,7 @@ class Segment:
     speaker: str = ""  # empty if unknown
     channel: int | None = None
     words: list[Word] = field(default_factory=list)
+    doubt: str = ""  # why its text should be checked
     is_pending: bool = False  # it has yet to be decoded
 
     @property
@@ -40,6 +42,21 @@ class Segment:
     @property
     def middle(self) -> float:
         return self.start + self.seconds / 2
+
+    def untimed_words(self) -> list[str]:
+        """Mere marks aside."""
+        untimed = (text for text, word in self.all_words() if not word)
+        return [text for text in untimed if any(map(str.isalnum, text))]
+
+    def all_words(self) -> list[tuple[str, Word | None]]:
+        """Each word of the text, with its times if it has any."""
+        if join_words(word.text for word in self.words) == self.text:
+            return [(word.text, word) for word in self.words]
+        waiting = self.words[::-1]
+        return [
+            (text, waiting.pop() if waiting and waiting[-1].text == text else None)
+            for text in split_words(self.text)
+        ]
 
 
 @dataclass(eq=False)
@@ -68,6 +85,7 @@ class Annotation:
     is_gcnd: bool = False  # so its text has GCND's markup
     drafts: set[str] = field(default_factory=set)  # digests of the texts that a model wrote in it
     is_output: bool = False  # of `transcribe`, whether its drafts are known or not
+    has_times: bool = True  # plain text has none
     offset: float = 0.0  # where its clock starts in the audio that it is paired with
 
     @property

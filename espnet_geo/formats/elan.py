@@ -203,16 +203,24 @@ class _Annotator:
             etree.SubElement(self._slots, "TIME_SLOT", TIME_SLOT_ID=key, TIME_VALUE=value)
         return self._annotate(tier, "ALIGNABLE_ANNOTATION", text, **slots)
 
+    def _tier(self, own: SpeakerTiers, kind: str, parent: str | None, linguistic: str) -> Element:
+        names = {"TIER_ID": own.name(kind), "PARENT_REF": parent, "PARTICIPANT": own.speaker}
+        return _add(self._root, "TIER", LINGUISTIC_TYPE_REF=linguistic, **names)
+
     def add(self, own: SpeakerTiers) -> None:
-        tiers = []
-        for name, kind, parent in zip(own.names, _TYPES, (None, *own.names), strict=False):
-            owners = {"PARTICIPANT": own.speaker, "PARENT_REF": parent}
-            tiers.append(_add(self._root, "TIER", TIER_ID=name, LINGUISTIC_TYPE_REF=kind, **owners))
-        for segment in own.segments:
-            self._aligned(tiers[0], segment.text, segment.start, segment.end)
+        texts = self._tier(own, "", None, "asr")
+        keys = [self._aligned(texts, s.text, s.start, s.end) for s in own.segments]
+        if own.words:
+            words = self._tier(own, "words", own.name(), "asr-words")
+            confidences = self._tier(own, "confidence", own.name("words"), "asr-confidence")
         for text, start, end, confidence in own.words:
-            word = self._aligned(tiers[1], text, start, end)
-            self._annotate(tiers[2], "REF_ANNOTATION", f"{confidence:.2f}", ANNOTATION_REF=word)
+            word = self._aligned(words, text, start, end)
+            self._annotate(confidences, "REF_ANNOTATION", f"{confidence:.2f}", ANNOTATION_REF=word)
+        if own.doubtful:
+            doubts = self._tier(own, "doubt", own.name(), "asr-confidence")
+        for key, segment in zip(keys, own.segments, strict=True):
+            if segment.doubt:
+                self._annotate(doubts, "REF_ANNOTATION", segment.doubt, ANNOTATION_REF=key)
 
 
 def _add_types(root: Element) -> None:
@@ -240,6 +248,7 @@ def as_eaf(
     original: Annotation | None,
     folder: Path,
     drafts: set[str],
+    prefix: str,
 ) -> str:
     """The text of a file for `folder`: `original`, if any, with tiers for the segments added."""
     if original:
@@ -250,7 +259,7 @@ def as_eaf(
         root.set("DATE", recorded.isoformat(timespec="seconds"))  # so that a rerun gives the same
     _link_media(root, audio, original, folder)
     annotator = _Annotator(root, original.offset if original else 0.0)
-    for own in new_tiers(segments, root.xpath("TIER/@TIER_ID")):
+    for own in new_tiers(segments, root.xpath("TIER/@TIER_ID"), prefix):
         annotator.add(own)
     _add_types(root)
     _record_drafts(root, drafts)

@@ -5,6 +5,7 @@ from pathlib import Path
 from espnet_geo.formats.annotation import Annotation
 from espnet_geo.formats.elan import read_elan
 from espnet_geo.formats.folia import read_folia
+from espnet_geo.formats.plain import read_plain
 from espnet_geo.formats.rttm import read_rttm
 from espnet_geo.formats.textgrid import read_textgrid
 
@@ -20,4 +21,6 @@ def read_annotations(
             return [read_elan(path, with_empty)]
         case ".rttm":
             return read_rttm(path)
+        case ".txt":
+            return [read_plain(path)]
     return [read_textgrid(path)]

@@ -8,8 +8,11 @@ from itertools import pairwise
 import numpy as np
 
 from espnet_geo.formats.annotation import Segment
+from espnet_geo.text import join_words
 
 LINE_LETTERS, CUE_LETTERS = 42, 70
+CUE_PAUSE_SECONDS = 1.5
+DOUBT_MARK = "[?]"
 # The format has no escapes, and players take these for styling.
 _PLAIN = str.maketrans("<>{}", "\u2039\u203a()")
 
@@ -19,17 +22,33 @@ def timestamp(seconds: float, mark: str = ",") -> str:
     return f"{minutes // 60:02d}:{minutes % 60:02d}:{milliseconds / 1000:06.3f}".replace(".", mark)
 
 
+def _timed(segment: Segment) -> list[tuple[str, float, float]]:
+    """A word without times stays with the one before it. If none has any, they are spread."""
+    words, timed = segment.all_words(), []
+    if not segment.words:
+        spans = pairwise(np.linspace(segment.start, segment.end, len(words) + 1).tolist())
+        return [(text, *span) for (text, _), span in zip(words, spans, strict=True)]
+    reached = segment.words[0].start
+    for text, word in words:
+        start, reached = (word.start, word.end) if word else (reached, reached)
+        timed.append((text, start, reached))
+    return timed
+
+
 def _cues(segment: Segment) -> Iterator[tuple[float, float, str]]:
-    """A long segment is shown in parts: by its words' times, or else evenly."""
-    words = [word.text for word in segment.words] or segment.text.split()
-    even = np.linspace(segment.start, segment.end, len(words) + 1)
-    spans = [word[1:3] for word in segment.words] or list(pairwise(even))
-    if not words:
+    """A segment is shown in parts of even length, and never across a long pause."""
+    if not (segment.seconds and (words := _timed(segment))):
         return
-    parts = min(len(words), math.ceil(len(" ".join(words)) / CUE_LETTERS))
     label = f"{segment.speaker}: " if segment.speaker else ""
-    for part in np.array_split(range(len(words)), parts):
-        yield spans[part[0]][0], spans[part[-1]][1], label + " ".join(words[n] for n in part)
+    mark = f" {DOUBT_MARK}" if segment.doubt else ""
+    pauses = (n for n in range(1, len(words)) if words[n][1] - words[n - 1][2] > CUE_PAUSE_SECONDS)
+    for first, last in pairwise([0, *pauses, len(words)]):
+        letters = sum(len(text) + 1 for text, *_ in words[first:last]) - 1
+        count = min(last - first, math.ceil(letters / CUE_LETTERS))
+        for part in np.array_split(range(first, last), count):
+            text = join_words(words[n][0] for n in part)
+            start, end = words[part[0]][1], words[part[-1]][2]
+            yield start, max(end, start + 0.001), label + text + mark
 
 
 def as_srt(segments: Sequence[Segment]) -> str:

@@ -65,17 +65,21 @@ def _lines_of_strings(text: str) -> Iterator[int]:
         yield line
 
 
-def as_textgrid(segments: Sequence[Segment], seconds: float, original: Annotation | None) -> str:
+def as_textgrid(
+    segments: Sequence[Segment], seconds: float, original: Annotation | None, prefix: str
+) -> str:
     """The text of a long TextGrid: `original`, if any, with tiers for the segments added."""
     grid: dict[str, Any] = parse_textgrid(original.path) if original else {"xmax": 0, "tiers": []}
     times = {"xmin": 0, "xmax": max(grid["xmax"], seconds)}
-    for own in new_tiers(segments, [tier["name"] for tier in grid["tiers"]]):
-        layers = (
-            [(segment.start, segment.end, segment.text) for segment in own.segments],
-            [(word.start, word.end, word.text) for word in own.words],
-            [(word.start, word.end, f"{word.confidence:.2f}") for word in own.words],
-        )
-        for name, entries in zip(own.names, layers, strict=False):
-            tier = {"class": "IntervalTier", "name": name, "entries": entries}
-            grid["tiers"].append(tier | times)
+    for own in new_tiers(segments, [tier["name"] for tier in grid["tiers"]], prefix):
+        layers = {
+            "": [(segment.start, segment.end, segment.text) for segment in own.segments],
+            "words": [(word.start, word.end, word.text) for word in own.words],
+            "confidence": [(word.start, word.end, f"{word.confidence:.2f}") for word in own.words],
+            "doubt": [(segment.start, segment.end, segment.doubt) for segment in own.doubtful],
+        }
+        for kind, entries in layers.items():
+            if entries or not kind:
+                tier = {"class": "IntervalTier", "name": own.name(kind), "entries": entries}
+                grid["tiers"].append(tier | times)
     return str(getTextgridAsStr(grid | times, "long_textgrid", True, minimumIntervalLength=None))

@@ -14,14 +14,17 @@ from espnet_geo.text import clean_text
 
 # Labels that mean another person in each file.
 SLOT_LABEL = re.compile(
-    r"(speaker|spreker|spk|informant|tier)[\W_]?[a-z\d]?|[a-z]?|default|speech|words?|text|tx"
+    r"(speaker|spreker|spk|informant|tier)[\W_]?[a-z\d]?|speaker\d\d|[a-z]?|default|speech|words?|text|tx"
     r"|transcript(ion)?|utterances?|phrases?|sentences?|ort|orthography|unknown"
-    r"|asr\d*|channel \d+",
+    r"|(asr|aligned)\d*|channel \d+",
     re.IGNORECASE,
 )
 NOT_SPEECH = re.compile(
     r"(ref|ft|notes?|gloss)\b|comment|opmerking|translat|vertaling", re.IGNORECASE
 )
+# How the tiers of `transcribe` and of `align` start, and those of them that hold no transcript.
+DECODED, ALIGNED = "asr", "aligned"
+DETAIL_TIER = re.compile(rf"({DECODED}|{ALIGNED})\d*-(words|confidence|doubt)(@.*)?")
 # Two tiers that share more of their time than this describe the same speech.
 MOST_OVERLAP = 0.6
 
@@ -107,20 +110,29 @@ def outside(segments: Sequence[Segment], others: Sequence[Segment]) -> list[Segm
 
 class SpeakerTiers(NamedTuple):
     speaker: str
-    names: tuple[str, ...]  # for the text, and with word times for the words and their confidence
+    prefix: str
     segments: list[Segment]
+
+    def name(self, kind: str = "") -> str:
+        """That of the text, or of its `words`, their `confidence`, or its `doubt`."""
+        return self.prefix + (f"-{kind}" if kind else "") + (self.speaker and f"@{self.speaker}")
 
     @property
     def words(self) -> list[Word]:
         words = (word for segment in self.segments for word in segment.words)
         return [word for word in words if word.end > word.start]
 
+    @property
+    def doubtful(self) -> list[Segment]:
+        return [segment for segment in self.segments if segment.doubt]
 
-def new_tiers(segments: Sequence[Segment], taken: Collection[str]) -> Iterator[SpeakerTiers]:
-    """Tiers for each speaker's decoded segments, under names that are not `taken`."""
-    prefixes = chain(["asr"], (f"asr{number}" for number in count(2)))
+
+def new_tiers(
+    segments: Sequence[Segment], taken: Collection[str], prefix: str
+) -> Iterator[SpeakerTiers]:
+    """Tiers for each speaker's segments, under names that are not `taken`."""
+    prefixes = chain([prefix], (f"{prefix}{number}" for number in count(2)))
     prefix = next(p for p in prefixes if not any(name.startswith(p) for name in taken))
-    for speaker, own in (group_by(segments, lambda s: s.speaker) or {"": []}).items():
-        kinds = ("", "-words", "-confidence") if any(s.words for s in own) else ("",)
-        suffix = f"@{speaker}" if speaker else ""
-        yield SpeakerTiers(speaker, tuple(prefix + kind + suffix for kind in kinds), own)
+    lasting = (segment for segment in segments if segment.seconds)
+    for speaker, own in (group_by(lasting, lambda s: s.speaker) or {"": []}).items():
+        yield SpeakerTiers(speaker, prefix, own)

@@ -78,8 +78,7 @@ def train(
     """
     count_trainable(run, job, learning, backbone)
     if "mixture" in options:
-        one, two = map(backbone.tokens.encode, ("a", "a a"))
-        facts = {"space": two[len(one) : -len(one)], "max_seconds": backbone.max_seconds}
+        facts = {"space": backbone.tokens.separator, "max_seconds": backbone.max_seconds}
         facts["features_per_second"] = backbone.features_per_second
         options = options | {"mixture": options["mixture"] | facts}
     options = backbone.trainer_settings() | options | distributed_options(job)

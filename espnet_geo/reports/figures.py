@@ -30,7 +30,7 @@ def legend_keys(keys: Mapping[str, tuple[str, str]]) -> tuple[list[Any], list[st
 
 
 @contextmanager
-def figure(path: Path, width: float, height: float) -> Iterator["Figure"]:
+def figure(path: Path, width: float, height: float, is_cropped: bool = True) -> Iterator["Figure"]:
     """Sizes are in inches."""
     import matplotlib
     from matplotlib.figure import Figure
@@ -40,4 +40,6 @@ def figure(path: Path, width: float, height: float) -> Iterator["Figure"]:
         drawn = Figure((width, height), dpi=130, layout="constrained")
         yield drawn
         with replacing(path) as scratch:
-            drawn.savefig(scratch, bbox_inches="tight", metadata={"Software": None})
+            drawn.savefig(
+                scratch, bbox_inches="tight" if is_cropped else None, metadata={"Software": None}
+            )

@@ -12,12 +12,11 @@ from espnet_geo.corpus.provenance import read_provenance
 from espnet_geo.errors import InputError, Problems
 from espnet_geo.formats.kaldi import read_texts
 from espnet_geo.normalisers import normaliser_for, normaliser_named, what_was_removed
+from espnet_geo.text import HAN, UNSPACED
 
-_HAN = "\u3007\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U000323af"
-_MIXED_UNIT = re.compile(f"[{_HAN}]|[^\\s{_HAN}]+")
-# With kana, Thai, Lao, Tibetan, Burmese and Khmer. A space beside these stands for punctuation.
-_UNSPACED = f"{_HAN}\u3040-\u30ff\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff"
-_CHARACTER = re.compile(f"\\S|(?<![{_UNSPACED}]) (?![{_UNSPACED}])")
+_MIXED_UNIT = re.compile(f"[{HAN}]|[^\\s{HAN}]+")
+# A space beside an unspaced script stands for punctuation.
+_CHARACTER = re.compile(f"\\S|(?<![{UNSPACED}]) (?![{UNSPACED}])")
 # What each rate counts. The mixed error rate takes Han characters and other words.
 UNITS: dict[str, Callable[[str], list[str]]] = {
     "WER": str.split,
@@ -64,7 +63,7 @@ class References:
     def telling_rate(self) -> str:
         """CER for a script that has no spaces between words, and otherwise WER."""
         text = "".join(self.texts.values())
-        return "CER" if len(re.findall(f"[{_UNSPACED}]", text)) > len(text) / 2 else "WER"
+        return "CER" if len(re.findall(f"[{UNSPACED}]", text)) > len(text) / 2 else "WER"
 
     def errors(self, hyps: Mapping[str, str], rate: str) -> WordErrors:
         """Pooled over these normalised hypotheses."""

@@ -11,9 +11,11 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any, Self
 
+from espnet_geo.audio.opener import Media
+from espnet_geo.audio.reading import convert_to_flac, plays_in_browsers
 from espnet_geo.corpus import drafts
 from espnet_geo.errors import InputError
-from espnet_geo.files import copy_file, locked, read_state, short_digest, write_text
+from espnet_geo.files import copy_file, locked, read_state, replacing, short_digest, write_text
 from espnet_geo.formats.readers import read_annotations
 from espnet_geo.transcription.inputs import Recording
 from espnet_geo.transcription.names import Names
@@ -69,6 +71,7 @@ class OutputFolder:
 
     def _forget(self, name: str) -> None:
         """All but which texts were drafts, as an edited file may still hold some."""
+        self.playable(name).unlink(missing_ok=True)
         self.keep_progress(name, {drafts.EARLIER: sorted(drafts.drafts_in(self.progress(name)))})
 
     def finished(self, present: Collection[str]) -> Iterator[Progress]:
@@ -111,6 +114,18 @@ class OutputFolder:
             first = next(versions := self._versions(name, suffix))
             paths += [first, *takewhile(self._digests, versions)]
         return [path for path in paths if path.exists() and self._digests(path)]
+
+    def playable(self, name: str) -> Path:
+        """Where the page finds the sound of a recording that browsers cannot play."""
+        return drafts.record_path(self._state, "playable", name).with_suffix(".flac")
+
+    def keep_playable(self, name: str, audio: Path, channel: int | None) -> None:
+        target = self.playable(name)
+        if not channel and plays_in_browsers(Media(audio)):
+            target.unlink(missing_ok=True)
+        elif not target.exists():
+            with replacing(target) as scratch:
+                convert_to_flac(audio, scratch, channel)
 
     def set_aside(self, name: str, sha256: str) -> None:
         """Keep a copy of the outputs of a recording that another has replaced."""

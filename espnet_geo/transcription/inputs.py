@@ -17,7 +17,8 @@ from espnet_geo.formats.readers import read_annotations
 from espnet_geo.grouping import group_by
 
 # Where a recording has turns in several formats, the first is taken.
-_TURN_SUFFIXES = (".eaf", ".textgrid", ".rttm")
+_RANKED_SUFFIXES = (".eaf", ".textgrid", ".rttm", ".txt")
+WITH_TURNS, WITH_TEXT = (".eaf", ".textgrid", ".rttm"), (".eaf", ".textgrid", ".txt")
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +34,7 @@ class Recording:
     def annotation(self) -> Annotation | None:
         def rank(annotation: Annotation) -> tuple[bool, int]:
             beside = annotation.path.parent == self.audio.parent
-            return not beside, _TURN_SUFFIXES.index(annotation.suffix)
+            return not beside, _RANKED_SUFFIXES.index(annotation.suffix)
 
         if self.faults:
             raise InputError(f"{self.faults[0]}. Or use --ignore_turns")
@@ -57,7 +58,7 @@ def find_recordings(sources: Sequence[Path]) -> list[Recording]:
         for path in files:
             found.setdefault(path, Recording(path, path.relative_to(root).with_suffix("")))
     # `interviews/*` names the annotations too.
-    audible = [r for r in found.values() if r.audio.suffix.lower() not in _TURN_SUFFIXES]
+    audible = [r for r in found.values() if r.audio.suffix.lower() not in _RANKED_SUFFIXES]
     return audible or list(found.values())
 
 
@@ -79,12 +80,15 @@ def _named_in(damaged: Path, forms: Iterable[list[Recording]]) -> list[Recording
 
 
 def pair_annotations(
-    recordings: Sequence[Recording], sources: Sequence[Path], turns: Path | None
+    recordings: Sequence[Recording],
+    sources: Sequence[Path],
+    turns: Path | None,
+    suffixes: Sequence[str],
 ) -> None:
     if turns and not turns.exists():
         raise InputError(f"{turns}: no such file or folder")
     listed = [turns] if turns and turns.is_file() else _candidates([turns] if turns else sources)
-    with_turns = (path for path in listed if path.suffix.lower() in _TURN_SUFFIXES)
+    with_turns = (path for path in listed if path.suffix.lower() in suffixes)
     paths = dict.fromkeys(Path(os.path.abspath(path)) for path in with_turns)
     finder = AudioFinder(recordings=[recording.audio for recording in recordings])
     # A recording may lie there in two forms, such as WAV and MP3.
@@ -101,7 +105,7 @@ def pair_annotations(
             annotations = read_annotations(path, with_empty=True)
         except InputError as error:
             meant = only or meant_by(path, [path.stem], [])[0] or _named_in(path, forms.values())
-            if not meant:
+            if not meant and path.suffix.lower() != ".txt":
                 log.warning(f"Passed over {error}")
             for recording in meant:
                 recording.faults.append(str(error))
@@ -115,4 +119,4 @@ def pair_annotations(
                 if len({other.audio.parent for other in found}) > 1:
                     recording.faults.append(f"{path} fits several recordings; put it by its own")
     if turns and not any(r.annotations or r.faults for r in recordings):
-        raise InputError(f"{turns}: has no EAF, TextGrid or RTTM for these recordings")
+        raise InputError(f"{turns}: has no {' or '.join(suffixes)} file for these recordings")

@@ -1,13 +1,15 @@
 """The result for one recording. Times are seconds on the audio's own clock."""
 
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
 from espnet_geo.formats.annotation import Segment, Word
+from espnet_geo.formats.tiers import ALIGNED
 from espnet_geo.geo.places import CAUTION
 
-WHOLE_RECORDING = "recording, as the speakers are unknown"
+WHOLE_RECORDING = "recording, as no speakers were told apart"
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,8 @@ class SpeakerPlace:
 def _segment_as_json(segment: Segment) -> dict[str, Any]:
     stored = {name: getattr(segment, name) for name in ("start", "end", "speaker", "channel")}
     text = None if segment.is_pending else segment.text
-    return stored | {"text": text, "words": [word._asdict() for word in segment.words]}
+    words = [word._asdict() for word in segment.words]
+    return stored | {"text": text, "doubt": segment.doubt, "words": words}
 
 
 def _segment_from_json(stored: dict[str, Any]) -> Segment:
@@ -40,10 +43,25 @@ class Interview:
     places: list[SpeakerPlace]
     segments: list[Segment]  # in order of time
     made_with: dict[str, Any]
+    language: str | None = None  # of a multilingual model
 
     @property
     def text(self) -> str:
         return " ".join(segment.text for segment in self.segments if segment.text)
+
+    @property
+    def is_aligned(self) -> bool:
+        """Its text is a person's, and only the times are a model's."""
+        return self.made_with.get("task") == ALIGNED
+
+    def renamed(self, names: Mapping[str, str]) -> Self:
+        """Of two speakers who get one name, the place of the one who was heard longer is kept."""
+        places = {}
+        for place in sorted(self.places, key=lambda place: place.seconds_heard):
+            name = names.get(place.speaker, place.speaker)
+            places[name] = replace(place, speaker=name)
+        segments = [replace(s, speaker=names.get(s.speaker, s.speaker)) for s in self.segments]
+        return replace(self, segments=segments, places=[places[name] for name in sorted(places)])
 
     def as_json(self) -> dict[str, Any]:
         segments = [_segment_as_json(segment) for segment in self.segments]
@@ -56,4 +74,5 @@ class Interview:
         places = [SpeakerPlace(**place) for place in stored["places"]]
         segments = [_segment_from_json(segment) for segment in stored["segments"]]
         audio, made_with = Path(stored["audio"]), stored["made_with"]
-        return cls(stored["name"], audio, stored["seconds"], places, segments, made_with)
+        language = stored.get("language")
+        return cls(stored["name"], audio, stored["seconds"], places, segments, made_with, language)

@@ -1,13 +1,14 @@
 """How to transcribe. Each field is a flag of `espnet-geo transcribe`."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from espnet_geo.errors import InputError, refuse_unknown
 
 FORMATS = {"eaf": ".eaf", "textgrid": ".TextGrid", "srt": ".srt", "json": ".json"}
 LEAST_CAP_SECONDS = 2
+MOST_SPEAKERS = 16
 
 
 @dataclass(frozen=True)
@@ -23,16 +24,22 @@ class TranscribeOptions:
     place: Sequence[float | str] | None = None
     max_seconds: float | None = None  # of a segment
     boundary: Path | None = None
+    num_speakers: int | None = None  # by default estimated
+    rename: Mapping[str, str] = field(default_factory=dict)
+    speakers: Path | None = None  # a table of names and roles
 
     def __post_init__(self) -> None:
         for name in ("format", "tiers", "interviewers"):
             if isinstance(value := getattr(self, name), str):
                 object.__setattr__(self, name, [value])
-        for name in ("turns", "boundary"):
+        for name in ("turns", "boundary", "speakers"):
             if value := getattr(self, name):
                 object.__setattr__(self, name, Path(value).absolute())
         refuse_unknown("format", self.format, FORMATS)
         refuse_unknown("pool", [self.pool], ("speaker", "recording"))
+        object.__setattr__(self, "rename", dict(self.rename))
+        if self.num_speakers is not None and self.num_speakers not in range(1, MOST_SPEAKERS + 1):
+            raise InputError(f"num_speakers is {self.num_speakers}; give 1 to {MOST_SPEAKERS}")
         if self.channels and self.channel:
             raise InputError("give either channel or channels")
         if (self.turns or self.tiers) and not self.reads_turns:

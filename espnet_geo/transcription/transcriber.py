@@ -1,85 +1,86 @@
 """One recording: cut it, locate its speakers, and decode it a few minutes at a time."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from functools import partial
+from itertools import accumulate
 from pathlib import Path
 from random import Random
+from statistics import fmean
 
 import numpy as np
 
+from espnet_geo.audio import vad
 from espnet_geo.audio.reading import Channels, read_stretch, whole_recording
-from espnet_geo.audio.vad import find_speech
-from espnet_geo.corpus.metadata import named_as_interviewer
 from espnet_geo.decoding.locator import Location, Locator
-from espnet_geo.decoding.recognizer import Recognizer
+from espnet_geo.decoding.recognizer import Recognizer, Transcript
 from espnet_geo.errors import InputError
-from espnet_geo.formats.annotation import Annotation, Segment, Word
-from espnet_geo.formats.tiers import matches
+from espnet_geo.formats.annotation import Annotation, Segment
+from espnet_geo.formats.tiers import DECODED
 from espnet_geo.geo.notation import parse_place
 from espnet_geo.grouping import group_by
-from espnet_geo.transcription.interview import WHOLE_RECORDING, SpeakerPlace
+from espnet_geo.text import join_words
+from espnet_geo.transcription.cutting import USUAL_CAP_SECONDS, Cutter
+from espnet_geo.transcription.interview import WHOLE_RECORDING, Interview, SpeakerPlace
 from espnet_geo.transcription.options import TranscribeOptions
 from espnet_geo.transcription.turns import turns_of
+from espnet_geo.transcription.windows import Window, in_rounds, pack
 
-USUAL_CAP_SECONDS = 15.0
-WINDOW_SECONDS = 300
-# The longest pause in a segment. A model that pads each input to one length gains from full ones.
-JOINED_PAUSE, JOINED_PAUSE_IF_PADDED = 0.0, 2.0
+ROUND_SECONDS = 300  # of speech, after which progress is kept
+LANGUAGE_WINDOWS = 8
+# The longest pause in a segment, for a model whose inputs are packed.
+JOINED_PAUSE = 0.5
+# Whisper may pass over speech in a full window, or loop. That is tried again in shorter ones.
+LEAST_SKIPPED_SECONDS, RETRY_SECONDS = 1.5, 12.0
+DOUBTFUL_CONFIDENCE = 0.4
+LOOP, NO_TEXT, UNSURE = "cut off at a loop", "speech without text", "low confidence"
+SpeakerLocations = Mapping[str, Location]
 
 
 class Transcriber:
+    prefix = DECODED
+    resumes = True  # from the segments that `decode` has finished
+
     def __init__(self, recognizer: Recognizer, options: TranscribeOptions) -> None:
         self._options, bundle = options, recognizer.bundle
         backbone = bundle.backbone
         if not backbone.sample_rate:
             raise InputError(f"{backbone.origin}: takes features, as it has no front end")
-        self._rate, pads = backbone.sample_rate, backbone.padded_features > 0
-        self._cap = options.max_seconds or (backbone.max_seconds if pads else USUAL_CAP_SECONDS)
-        if self._cap > backbone.max_seconds:
+        self._rate, self._recognizer = backbone.sample_rate, recognizer
+        self._packed_seconds = backbone.max_seconds if backbone.padded_features else 0.0
+        cap = options.max_seconds or min(USUAL_CAP_SECONDS, backbone.max_seconds)
+        if cap > backbone.max_seconds:
             raise InputError(f"{backbone.origin}: takes at most {backbone.max_seconds:g} s at once")
-        self._pause = JOINED_PAUSE_IF_PADDED if pads else JOINED_PAUSE
+        turn_cap = options.max_seconds or self._packed_seconds or cap
+        pause = JOINED_PAUSE if self._packed_seconds else 0.0
+        self._cutter = Cutter(cap, turn_cap, pause, options.channels, options.num_speakers)
         self._given = parse_place(*options.place) if options.place else None
         if self._given and bundle.bounds:
             bundle.bounds.check(self._given)
         locates = not self._given and (bundle.heads or bundle.needs_place)
         self._locator = Locator(bundle, recognizer.head, for_recordings=True) if locates else None
-        self._recognizer = Recognizer(replace(bundle, heads={}), **vars(recognizer.options))
+
+    @property
+    def locates(self) -> bool:
+        return self._locator is not None
 
     def opened(self, audio: Path, scratch: Path) -> AbstractContextManager[Channels]:
         options, keeps_level = self._options, self._recognizer.bundle.keeps_level
         return whole_recording(audio, scratch, options.channel, options.channels, keeps_level)
 
     def cut(self, sounds: Channels, annotation: Annotation | None) -> list[Segment]:
-        seconds, segments = next(iter(sounds.values())).seconds, []
-        if not seconds:
-            raise InputError("holds no sound")
+        seconds = next(iter(sounds.values())).seconds
         turns = turns_of(annotation, self._options.tiers, seconds) if annotation else []
-        for turn in turns or [Segment(0, seconds)]:
-            if turns and turn.seconds <= self._cap:
-                segments.append(replace(turn, channel=self._options.channel))
-                continue
-            found = find_speech([*sounds.values()], (turn.start, turn.end), self._cap, self._pause)
-            for channel, spans in zip(sounds, found, strict=True):
-                speaker = f"channel {channel}" if self._options.channels else turn.speaker
-                segments += [Segment(*span, speaker=speaker, channel=channel) for span in spans]
-        for segment in segments:
-            segment.is_pending = True
-        return sorted(segments, key=lambda segment: (segment.start, segment.speaker))
+        return [replace(own, words=[], is_pending=True) for own in self._cutter.cut(sounds, turns)]
 
     def _samples(self, sounds: Channels, segment: Segment) -> np.ndarray:
         return read_stretch(sounds[segment.channel], self._rate, segment.start, segment.end)
 
-    def _is_left_out(self, speaker: str) -> bool:
-        return matches([speaker], self._options.interviewers) or named_as_interviewer(speaker)
-
     def locate(
-        self, sounds: Channels, segments: Sequence[Segment]
+        self, sounds: Channels, segments: Sequence[Segment], left_out: Collection[str] = ()
     ) -> tuple[dict[str, Location], list[SpeakerPlace]]:
-        """Where to decode each speaker, and the places to report.
-
-        A speaker who is left out is decoded as they sound, but gets no place in any output.
-        """
+        """Where to decode each speaker, and their places. Those `left_out` are never pooled."""
         speakers = dict.fromkeys(segment.speaker for segment in segments)
         if self._given and speakers:
             given = SpeakerPlace("", *self._given, None, "given", 0.0)
@@ -87,36 +88,102 @@ class Transcriber:
         if not self._locator:
             return {}, []
         together = self._options.pool == "recording"
-        group_of = {s: "" if together and not self._is_left_out(s) else s for s in speakers}
+        group_of = {s: "" if together and s not in left_out else s for s in speakers}
         # A recording's start is often the interviewer's, so a speaker's segments come at random.
         drawn = []
-        for group, own in group_by(segments, lambda segment: group_of[segment.speaker]).items():
+        for own in group_by(segments, lambda segment: group_of[segment.speaker]).values():
             shuffled = Random(0).sample(own, len(own))
             shuffled.sort(key=lambda segment: segment.seconds < 1)  # a mere `ja` says little
-            drawn += [(group, segment) for segment in shuffled]
-        found = self._locator.pooled((group, self._samples(sounds, s)) for group, s in drawn)
+            drawn += shuffled
+        windows = pack(drawn, self._packed_seconds, lambda s: group_of[s.speaker])
+        groups = (group_of[window.segments[0].speaker] for window in windows)
+        speech = (window.samples(sounds, self._rate) for window in windows)
+        found = self._locator.pooled(zip(groups, speech, strict=True))
         basis = WHOLE_RECORDING if "" in speakers else self._options.pool
         places = [
             SpeakerPlace(group, *place, radius, basis, round(seconds, 1))
             for group, (place, radius, seconds) in sorted(found.items())
-            if not self._is_left_out(group)
         ]
         return {s: found[group] for s, group in group_of.items() if group in found}, places
 
+    def _group(self, locations: SpeakerLocations, segment: Segment) -> Hashable:
+        """Segments share a window only if the same adaptation serves them."""
+        return locations.get(segment.speaker) if self._recognizer.bundle.needs_place else None
+
+    def _inputs(
+        self, sounds: Channels, windows: Sequence[Window], locations: SpeakerLocations
+    ) -> tuple[list[np.ndarray], list[Location | None] | None]:
+        speech = [window.samples(sounds, self._rate) for window in windows]
+        at = [locations.get(window.segments[0].speaker) for window in windows]
+        return speech, at if self._recognizer.bundle.needs_place else None
+
     def decode(
-        self, sounds: Channels, segments: Sequence[Segment], locations: Mapping[str, Location]
+        self,
+        sounds: Channels,
+        interview: Interview,
+        locations: SpeakerLocations,
+        given: Annotation | None,
     ) -> Iterator[float]:
-        """Fill in the segments that have no text yet. Yields the time reached after each window."""
-        waiting = [segment for segment in segments if segment.is_pending]
-        windows = np.cumsum([segment.seconds for segment in waiting]) // WINDOW_SECONDS
-        for window in np.split(np.array(waiting, object), np.flatnonzero(np.diff(windows)) + 1):
-            speech = [self._samples(sounds, segment) for segment in window]
-            at = [locations.get(segment.speaker) for segment in window]
-            given = at if self._recognizer.bundle.needs_place else None
-            for index, result in self._recognizer.decode(speech, given, timed=True):
-                segment = window[index]
-                segment.text, segment.is_pending = result.text.strip(), False
-                for text, start, end, confidence in result.words:
-                    start, end = (round(segment.start + time, 3) for time in (start, end))
-                    segment.words.append(Word(text, start, min(end, segment.end), confidence))
-            yield max((segment.end for segment in window), default=0.0)
+        """Fill in the segments that have no text yet. Yields the share done after each round."""
+        recognizer = self._recognizer.for_recording(interview.language)
+        if (
+            given and recognizer.bundle.backbone.vocabulary.may_loop
+        ):  # a given turn may hold no speech
+            for segment in (segment for segment in interview.segments if segment.is_pending):
+                segment.is_pending = vad.has_speech(self._samples(sounds, segment), self._rate)
+        for share in self._decode(recognizer, sounds, interview.segments, locations):
+            interview.language = recognizer.bundle.backbone.language
+            yield share
+
+    def _decode(
+        self,
+        recognizer: Recognizer,
+        sounds: Channels,
+        segments: Sequence[Segment],
+        at: SpeakerLocations,
+    ) -> Iterator[float]:
+        group, backbone = partial(self._group, at), recognizer.bundle.backbone
+        windows = pack((s for s in segments if s.is_pending), self._packed_seconds, group)
+        if backbone.awaits_language:  # which the first round settles, so that spans the recording
+            step = max(1, len(windows) // LANGUAGE_WINDOWS)
+            windows = windows[::step] + [own for n, own in enumerate(windows) if n % step]
+        for own in in_rounds(windows, ROUND_SECONDS):
+            again = self._decode_windows(recognizer, sounds, own, at)
+            self._decode_windows(recognizer, sounds, pack(again, RETRY_SECONDS, group), at)
+            yield fmean(not segment.is_pending for segment in segments)
+
+    def _decode_windows(
+        self,
+        recognizer: Recognizer,
+        sounds: Channels,
+        windows: Sequence[Window],
+        at: SpeakerLocations,
+    ) -> list[Segment]:
+        """Returns the segments that may do better in another window."""
+        again = []
+        for index, result in recognizer.decode(*self._inputs(sounds, windows, at), timed=True):
+            _fill(window := windows[index], result)
+            if len(window.segments) > 1:
+                again += [
+                    segment for segment in window.segments if segment.doubt in (LOOP, NO_TEXT)
+                ]
+        return sorted(again, key=lambda segment: segment.start)
+
+
+def _fill(window: Window, result: Transcript) -> None:
+    """Give each segment the words that were timed in it."""
+    numbers = list(accumulate(map(window.segment_of, result.words), max))
+    for segment in window.segments:
+        segment.words, segment.is_pending = [], False
+    for word, number in zip(result.words, numbers, strict=True):
+        window.segments[number].words.append(window.on_the_recordings_clock(word, number))
+    for number, segment in enumerate(window.segments):
+        segment.text, segment.doubt = join_words(word.text for word in segment.words), ""
+        if len(window.segments) == 1:
+            segment.text = result.text.strip()
+        if result.is_cut and number >= max(numbers, default=0):
+            segment.doubt = LOOP
+        elif not (segment.text or result.skipped) and segment.seconds >= LEAST_SKIPPED_SECONDS:
+            segment.doubt = NO_TEXT
+        elif segment.words and fmean(w.confidence for w in segment.words) < DOUBTFUL_CONFIDENCE:
+            segment.doubt = UNSURE

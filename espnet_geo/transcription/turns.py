@@ -3,14 +3,14 @@
 import math
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from espnet_geo.audio.reading import MAX_OVERSHOOT_SECONDS
 from espnet_geo.errors import InputError, Problems
 from espnet_geo.formats.annotation import Annotation, Segment, Tier
-from espnet_geo.formats.tiers import SLOT_LABEL, choose_tiers, label_of, refuse_unmatched
+from espnet_geo.formats.tiers import DETAIL_TIER, NOT_SPEECH, SLOT_LABEL, choose_tiers, label_of
 from espnet_geo.grouping import group_by
 from espnet_geo.text import clean_text
-from espnet_geo.transcription.options import TranscribeOptions
 
 _SILENCES = re.compile(r"silen(t|ce)|sil|sp|<p:>|<sil>|pause|#", re.IGNORECASE)
 _NAMES_SPEAKERS = re.compile(r"(speaker|spreker|turn)s?|diari[sz]ation", re.IGNORECASE)
@@ -39,11 +39,10 @@ def _joined(turns: list[Segment]) -> Iterator[Segment]:
     yield last
 
 
-def turns_of(annotation: Annotation, tiers: Sequence[str] | None, seconds: float) -> list[Segment]:
+def _on_the_clock(annotation: Annotation, tiers: Sequence[Tier], seconds: float) -> list[Segment]:
     turns, problems = [], Problems()
-    chosen = choose_tiers(annotation, tiers, for_text=False)
-    for tier in chosen:
-        for turn, speaker in zip(tier.segments, _speakers(tier, len(chosen) == 1), strict=True):
+    for tier in tiers:
+        for turn, speaker in zip(tier.segments, _speakers(tier, len(tiers) == 1), strict=True):
             start, end = (round(time + annotation.offset, 3) for time in (turn.start, turn.end))
             if _SILENCES.fullmatch(turn.text):
                 continue
@@ -52,24 +51,35 @@ def turns_of(annotation: Annotation, tiers: Sequence[str] | None, seconds: float
                     f"{annotation.path}:{turn.line}: runs to {end:g} s, but the audio ends at "
                     f"{seconds:g} s; fix the times"
                 )
-            elif max(0, start) < min(end, seconds):
-                turns.append(Segment(max(0, start), min(end, seconds), speaker=speaker))
+            start, end = (min(max(0, time), seconds) for time in (start, end))
+            turns.append(Segment(start, end, turn.text, speaker=speaker))
     problems.raise_if_any()
+    return turns
+
+
+def turns_of(annotation: Annotation, tiers: Sequence[str] | None, seconds: float) -> list[Segment]:
+    timed = _on_the_clock(annotation, choose_tiers(annotation, tiers, for_text=False), seconds)
+    turns = (replace(turn, text="") for turn in timed if turn.seconds > 0)
     return [turn for own in group_by(turns, lambda t: t.speaker).values() for turn in _joined(own)]
 
 
-def refuse_unknown_names(
-    annotations: Sequence[Annotation], channels: int, options: TranscribeOptions
-) -> None:
-    """A misspelt tier would lose its speech, and a misspelt interviewer would get a place."""
-    tiers = [tier for annotation in annotations for tier in annotation.tiers]
-    refuse_unmatched("--tiers", options.tiers, {n for t in tiers for n in (t.name, t.kind)} or {""})
-    if not options.interviewers:
-        return
-    speakers = {"", *(f"channel {n}" for n in range(1, channels + 1) if options.channels)}
-    for annotation in annotations:
-        try:
-            speakers |= {turn.speaker for turn in turns_of(annotation, options.tiers, math.inf)}
-        except InputError:  # which its recording reports
-            speakers |= set(map(label_of, annotation.tiers))
-    refuse_unmatched("--interviewers", options.interviewers, speakers)
+def texts_of(annotation: Annotation, tiers: Sequence[str] | None, seconds: float) -> list[Segment]:
+    """The timed texts of a transcript, on the audio's clock."""
+    filled = [
+        replace(
+            tier,
+            segments=[s for s in tier.segments if s.text and not _SILENCES.fullmatch(s.text)],
+            parent="",
+        )
+        for tier in annotation.tiers
+        if tiers or not (DETAIL_TIER.fullmatch(tier.name) or NOT_SPEECH.match(tier.name))
+    ]
+    chosen = choose_tiers(replace(annotation, tiers=filled), tiers, for_text=False)
+    return sorted(_on_the_clock(annotation, chosen, seconds), key=lambda turn: turn.start)
+
+
+def speakers_in(annotation: Annotation, tiers: Sequence[str] | None) -> set[str]:
+    try:
+        return {turn.speaker for turn in turns_of(annotation, tiers, math.inf)}
+    except InputError:  # which its recording reports
+        return set(map(label_of, annotation.tiers))

@@ -243,7 +243,7 @@ def test_seeking_gives_the_samples_that_libsndfile_gives(tmp_path, name):
 
 def speech_times(path):
     with reading.whole_recording(path, path.parent) as sounds:
-        return vad.find_speech([sounds[None]], (0, sounds[None].seconds), 15, 0)[0]
+        return vad.find_speech([sounds[None]], (0, sounds[None].seconds), 15)[0]
 
 
 @pytest.mark.parametrize("seed", range(16))

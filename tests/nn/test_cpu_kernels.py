@@ -46,9 +46,9 @@ def test_in_reduced_precision_gates_places_and_scores_stay_near_and_in_float32(p
 
 def test_batches_shrink_with_the_free_memory_and_change_no_result(bundle, monkeypatch):
     recognizer, audios, sizes = Recognizer(bundle, beam_size=2), [noise(1, n) for n in range(4)], []
-    decode = recognizer._decode_batch
+    decode = recognizer._encode_batch
     monkeypatch.setattr(
-        recognizer, "_decode_batch", lambda f, *a: sizes.append(len(f)) or decode(f, *a)
+        recognizer, "_encode_batch", lambda f, *a: sizes.append(len(f)) or decode(f, *a)
     )
     roomy = recognizer.transcribe_all(audios, 16000)
     little = psutil.virtual_memory()._replace(available=1000)

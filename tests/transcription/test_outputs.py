@@ -126,7 +126,7 @@ def test_one_bad_file_is_reported_and_the_rest_is_done(record, finished, tmp_pat
 
 def test_a_rerun_continues_where_the_last_stopped(record, transcribe, tmp_path, monkeypatch):
     record()
-    monkeypatch.setattr(transcriber, "WINDOW_SECONDS", 1)
+    monkeypatch.setattr(transcriber, "ROUND_SECONDS", 1)
     expected = transcribe(output_dir=tmp_path / "undisturbed").interviews
     decode, calls = Recognizer.decode, []
 

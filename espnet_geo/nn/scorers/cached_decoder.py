@@ -6,6 +6,7 @@ ancestors through a mask, so reordering the beam moves the mask and not the cach
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -14,6 +15,7 @@ from torch.nn.functional import pad
 
 from espnet_geo.nn.cpu_kernels import rows_at
 from espnet_geo.nn.low_rank import keep_rows
+from espnet_geo.nn.scorers.trace import Trace
 
 # The cache is cleared of abandoned branches once in this many steps.
 SPARE_STEPS = 6
@@ -38,11 +40,20 @@ class Attention(NamedTuple):
         keys = self.key_norm(self._split(self.key(x)))
         return torch.stack([keys, self._split(self.value(x))])
 
-    def attend(self, x: Tensor, keys_values: Tensor, mask: Tensor) -> Tensor:
+    def attend(
+        self,
+        x: Tensor,
+        keys_values: Tensor,
+        mask: Tensor,
+        watch: Callable[[Tensor], None] | None = None,
+    ) -> Tensor:
         queries = self.query_norm(self._split(self.query(x)))
         # For a beam's few queries, torch's fused attention is no faster, and in bfloat16 slower.
         scores = (queries * queries.size(3) ** -0.5) @ keys_values[0].mT
-        mixed = scores.add_(mask).softmax(dim=3) @ keys_values[1]
+        weights = scores.add_(mask).softmax(dim=3)
+        if watch:
+            watch(weights)
+        mixed = weights @ keys_values[1]
         return self.output(mixed.transpose(1, 2).flatten(2))
 
 
@@ -53,6 +64,9 @@ class Block(NamedTuple):
 
 
 class CachedDecoder:
+    trace: Trace | None = None  # set before the first step, it records them all
+    no_speech: list[float] | None = None  # for each utterance, if the model tells
+
     def __init__(
         self,
         decoder: nn.Module,
@@ -81,7 +95,10 @@ class CachedDecoder:
 
     def step(self, tokens: Tensor) -> Tensor:
         position = self._position
-        return self._output(self.feed(tokens), position).float().log_softmax(dim=2)
+        log_probs = self._output(self.feed(tokens), position).float().log_softmax(dim=2)
+        if self.trace:
+            self.trace.end_step(log_probs)
+        return log_probs
 
     def feed(self, tokens: Tensor) -> Tensor:
         """Take in tokens, (utterances, hypotheses), and return the last block's output."""
@@ -95,19 +112,23 @@ class CachedDecoder:
         x = self._embed(tokens, self._position)
         self._position += 1
         ancestors = self._as_bias(self._ancestors)
-        for block, memories, past in zip(self._blocks, self._memories, self._past, strict=True):
+        cached = zip(self._blocks, self._memories, self._past, strict=True)
+        for number, (block, memories, past) in enumerate(cached):
+            watch = partial(self.trace.watch, number) if self.trace else None
             first_norm, *norms, last_norm = block.norms
             to_past, *crosses = block.attentions
             past, normed = past[:, :, :, : start + width], first_norm(x)
             past[:, :, :, start:] = to_past.keys_values(normed)
             x = x + to_past.attend(normed, past, ancestors)
             for norm, cross, memory in zip(norms, crosses, memories, strict=True):
-                x = x + cross.attend(norm(x), memory, self._memory_mask)
+                x = x + cross.attend(norm(x), memory, self._memory_mask, watch)
             x = x + block.feed_forward(last_norm(x))
         return x
 
     def follow(self, parents: Tensor, chosen: Tensor, tokens: Tensor) -> None:
         self._ancestors = rows_at(self._ancestors, parents)
+        if self.trace:
+            self.trace.follow(parents, tokens)
 
     def keep(self, rows: Tensor) -> None:
         for cached in (*self._memories, self._past):
@@ -115,6 +136,12 @@ class CachedDecoder:
                 cached[index] = keys_values.index_select(1, rows)
         self._memory_mask, self._ancestors = self._memory_mask[rows], self._ancestors[rows]
         keep_rows(self._decoder, rows)
+        if self.trace:
+            self.trace.keep(rows)
+
+    def release(self) -> None:
+        """Free the keys and values, once the search is over."""
+        self._memories, self._past = [], []
 
     def _make_room(self, spare: int) -> None:
         needed = self._ancestors.any(dim=1)

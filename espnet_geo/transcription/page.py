@@ -1,0 +1,114 @@
+"""One page with the map and the texts, which needs no server and no network."""
+
+import base64
+import hashlib
+import json
+import os
+from collections.abc import Mapping, Sequence
+from importlib.resources import files
+from itertools import pairwise, zip_longest
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, urlencode
+
+import jinja2
+import numpy as np
+
+from espnet_geo.bundle import Bundle
+from espnet_geo.formats.annotation import Segment
+from espnet_geo.geo.area import Area
+from espnet_geo.geo.places import CAUTION, KM_PER_DEGREE, Place, squeeze_at
+from espnet_geo.reports.figures import COLOURS, GREY, figure
+from espnet_geo.reports.maps import Map
+from espnet_geo.text import clean_text, join_words
+from espnet_geo.transcription.folder import OutputFolder
+from espnet_geo.transcription.interview import Interview
+from espnet_geo.transcription.overview import place_rows
+
+DOUBTFUL = 0.5
+MOST_CIRCLES = 60
+_UNSEEN_SPACE = "\u200b"  # between the words of a script that has no spaces
+
+
+def _draw_map(
+    path: Path, rows: Sequence[Mapping[str, Any]], bundle: Bundle, outline: Area | None
+) -> list[list[float]]:
+    """Returns where each place lies on the image, in percent from the left and the top."""
+    places = [Place(row["lat"], row["lon"]) for row in rows]
+    corners = np.array([[-1, -1], [-1, 1], [1, 1], [1, -1], [-1, -1]])
+    box = bundle.bounds.unscale(corners) if bundle.bounds else []
+    area, angles = Map([*places, *box], bundle.landmarks, outline), np.linspace(0, 2 * np.pi, 60)
+    with figure(path, 9, 9 * area.shape + 0.6, is_cropped=False) as drawn:
+        area.draw(axes := drawn.subplots())
+        axes.plot(*area.xy(box), "--", color=GREY, linewidth=0.8)
+        for row, (x, y) in zip(rows, area.xy(places).T, strict=True):
+            if row["radius_km"] and len(rows) <= MOST_CIRCLES:
+                ring = row["radius_km"] / KM_PER_DEGREE * np.exp(1j * angles)
+                axes.fill(x + ring.real / squeeze_at(y), y + ring.imag, COLOURS[1], alpha=0.15)
+    shares = (axes.transData + drawn.transFigure.inverted()).transform(area.xy(places).T)
+    return list(np.round(100 * ([0, 1] + shares * [1, -1]), 2).tolist())
+
+
+def _row(segment: Segment) -> list[object]:
+    """As page.js reads it. Each word has its start in hundredths, and its confidence in percent."""
+    words, numbers, start = segment.all_words(), [], segment.start
+    for _, word in words:
+        start = word.start if word else start
+        numbers += [
+            round(100 * (start - segment.start)),
+            int(100 * word.confidence) if word else -1,
+        ]
+    texts = [text for text, _ in words]
+    spaces = (
+        " " if " " in join_words([a[-1], b[0]]) else _UNSEEN_SPACE for a, b in pairwise(texts)
+    )
+    text = "".join(map("".join, zip_longest(texts, spaces, fillvalue="")))
+    return [segment.start, segment.end, segment.speaker, text, segment.doubt, numbers]
+
+
+def _data(interview: Interview, folder: OutputFolder) -> dict[str, object]:
+    playable = folder.playable(interview.name)
+    audio = playable if playable.exists() else interview.audio
+    return {
+        "name": interview.name,
+        "seconds": interview.seconds,
+        "language": interview.language or "",
+        "audio": "./" + quote(os.fsencode(os.path.relpath(audio, folder.path))),
+        "rows": [_row(segment) for segment in interview.segments if segment.text or segment.doubt],
+    }
+
+
+def as_page(
+    interviews: Sequence[Interview],
+    failures: Mapping[Path, str],
+    bundle: Bundle,
+    outline: Area | None,
+    folder: OutputFolder,
+) -> str:
+    image, rows = None, place_rows(interviews)
+    if rows:
+        points = _draw_map(path := folder.scratch / "map.png", rows, bundle, outline)
+        image = base64.b64encode(path.read_bytes()).decode()
+        path.unlink()
+        for row, (x, y) in zip(rows, points, strict=True):
+            link = urlencode({"recording": row["recording"], "speaker": row["speaker"]})
+            row |= {"x": x, "y": y, "link": link}
+    data = [_data(interview, folder) for interview in interviews]
+    script = files(__package__).joinpath("page.js").read_text(encoding="utf-8")
+    loader = jinja2.PackageLoader(__package__, "")
+    templates = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True)
+    return templates.get_template("page.html").render(
+        # Without <, no text can end the element that holds it.
+        data=json.dumps(data, ensure_ascii=False, separators=(",", ":")).replace("<", "\\u003c"),
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        failures={
+            clean_text(path.name): clean_text(why.replace(f"{path.parent}/", ""))
+            for path, why in failures.items()
+        },
+        places=rows,
+        map=image,
+        model=bundle.note or bundle.backbone.origin,
+        caution=CAUTION,
+        doubtful=DOUBTFUL,
+    )
