@@ -9,6 +9,7 @@ import re
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from rapidfuzz.distance import Levenshtein
 
@@ -29,7 +30,7 @@ def names_in(clips: Sequence[fillets.Clip], everything: str) -> list[str]:
 def errors(ref: Sequence[str], hyp: Sequence[str], names: set[str]) -> tuple[int, int]:
     """On names, a wrongly written one included, and on other words."""
     edits = Levenshtein.editops(ref, hyp)
-    words = [hyp[at] if kind == "insert" else ref[place] for kind, place, at in edits.as_list()]
+    words = [hyp[edit.dest_pos] if edit.tag == "insert" else ref[edit.src_pos] for edit in edits]
     on_names = sum(word in names for word in words)
     return on_names, len(words) - on_names
 
@@ -55,11 +56,10 @@ def main() -> None:
     ref = normalise(" ".join(clip.text for clip in clips)).split()
     said = sum(word in keys for word in ref)
     print(f"{len(names)} names, said {said} times among {len(ref):,} words")
-    recognizer, rows = (
-        espnet_geo.load(args.model, dtype="bfloat16", language="nl"),
-        list[list[Cell]](),
-    )
-    searches = {"Default": {}, "Beam 5": {"beam_size": 5}, "Hot words": {"hotwords": names}}
+    recognizer = espnet_geo.load(args.model, dtype="bfloat16", language="nl")
+    rows: list[list[Cell]] = []
+    searches: dict[str, dict[str, Any]] = {"Default": {}, "Beam 5": {"beam_size": 5}}
+    searches["Hot words"] = {"hotwords": names}
     with tempfile.TemporaryDirectory() as work:
         fillets.write_conversation(audio := Path(work, "talk.wav"), clips)
         for title, search in searches.items():

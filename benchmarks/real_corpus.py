@@ -17,7 +17,7 @@ from espnet_geo.corpus.drafts import APPROVED, UNCORRECTED
 from espnet_geo.corpus.provenance import read_provenance
 from espnet_geo.files import read_json
 from espnet_geo.formats.annotation import Segment
-from espnet_geo.formats.elan import read_elan
+from espnet_geo.formats.tiers import DECODED
 from espnet_geo.normalisers import LETTERS, NORMALISERS
 from espnet_geo.recipe.defaults import SMALL
 from espnet_geo.reports.table import Cell, ResultTable
@@ -68,16 +68,18 @@ class Test:
 
 def correct(eaf: Path, turns: Sequence[Segment]) -> None:
     """Put the reference in place of the draft, as a person would, and fix the boundaries."""
-    [tier] = read_elan(eaf).tiers
     tree = etree.parse(eaf)
     slots = {slot.get("TIME_SLOT_ID"): slot for slot in tree.iter("TIME_SLOT")}
-    for draft, annotation in zip(tier.segments, tree.iter("ALIGNABLE_ANNOTATION"), strict=True):
-        if own := [t for t in turns if draft.start <= (t.start + t.end) / 2 < (draft.end or 0)]:
-            text = " ".join(turn.text for turn in own)
-            annotation[0].text = text + APPROVED * (text == draft.text)
-            for side, seconds in ((1, own[0].start), (2, own[-1].end)):
-                slot = slots[annotation.get(f"TIME_SLOT_REF{side}")]
-                slot.set("TIME_VALUE", str(round(1000 * seconds)))
+    for tier in tree.iter("TIER"):
+        is_text = tier.attrib["TIER_ID"].partition("@")[0] == DECODED
+        for draft in tier.iter("ALIGNABLE_ANNOTATION") if is_text else ():
+            ends = [slots[draft.get(f"TIME_SLOT_REF{side}")] for side in (1, 2)]
+            start, end = (int(slot.attrib["TIME_VALUE"]) / 1000 for slot in ends)
+            if own := [t for t in turns if start <= (t.start + t.end) / 2 < end]:
+                text = " ".join(turn.text for turn in own)
+                draft[0].text = text + APPROVED * (text == draft[0].text)
+                for slot, seconds in zip(ends, (own[0].start, own[-1].end), strict=True):
+                    slot.set("TIME_VALUE", str(round(1000 * seconds)))
     tree.write(eaf, encoding="UTF-8", xml_declaration=True)
 
 

@@ -37,7 +37,7 @@ def error_rates(ref: Turns, hyp: Turns, collar: float, work: Path) -> list[float
             for s in own
         ]
         (work / name).write_text("".join(lines))
-    command = ["sctk", "md-eval", "-c", str(collar), "-r", work / "ref", "-s", work / "hyp"]
+    command = ["sctk", "md-eval", "-c", str(collar), "-r", f"{work}/ref", "-s", f"{work}/hyp"]
     report = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     scored, *errors = (
         float(re.findall(rf"{name} TIME =\s*([\d.]+)", report)[-1]) for name in _TIMES

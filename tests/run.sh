@@ -3,7 +3,7 @@
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
-local/setup.sh sctk
+local/setup.sh sctk chromium
 # shellcheck source=egs2/gcnd_geo/path.sh
 . egs2/gcnd_geo/path.sh
 

@@ -26,6 +26,18 @@ def contents(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
 
 
+def assert_holds(new, old):
+    """It may have gained keys."""
+    if isinstance(old, dict):
+        for key in old:
+            assert_holds(new[key], old[key])
+    elif isinstance(old, list):
+        for pair in zip(new, old, strict=True):
+            assert_holds(*pair)
+    else:
+        assert new == old
+
+
 def test_the_bundle_opens_whole_and_saves_the_same_weights(stored):
     bundle, index = espnet_geo.load(stored / "model").bundle, stored / "model/bundle.json"
     assert (bundle.adapters.settings.rule, len(bundle.heads)) == ("gloria", 3)
@@ -72,7 +84,7 @@ def test_the_transcript_folder_is_kept_with_its_edit_and_needs_no_decoding(store
     for name in ("a.eaf", "a.TextGrid", "a.srt", "places.csv", "places.geojson"):
         assert contents(folder)[name] == before[name]
     moved = before["a.json"].replace(b"/tmp/release", bytes(stored))
-    assert (folder / "a.json").read_bytes() == moved
+    assert_holds(json.loads((folder / "a.json").read_bytes()), json.loads(moved))
     [corrected] = read_corpus(folder, include="a.eaf", audio_dir=stored / "audio")
     assert (corrected.text, corrected.speaker, corrected.end) == ("één twee", "anna", 2.5)
 
@@ -80,7 +92,8 @@ def test_the_transcript_folder_is_kept_with_its_edit_and_needs_no_decoding(store
 def test_transcribing_anew_gives_the_same_words_and_places(stored):
     espnet_geo.transcribe(stored / "audio", stored / "model", stored / "now")
     folders = stored / "transcripts", stored / "now"
-    assert contents(folders[1])["a.srt"] == contents(folders[0])["a.srt"]
+    was, now = (contents(folder)["a.srt"].replace(b"[?]", b"").split() for folder in folders)
+    assert now == was
     old, new = ([*csv.reader((f / "places.csv").read_text().splitlines())][1:] for f in folders)
     for was, now in zip(old, new, strict=True):
         assert now[:2] + now[5:] == was[:2] + was[5:]

@@ -18,7 +18,7 @@ from espnet_geo.audio.waveform import SAMPLE_RATE
 # As it was trained.
 WINDOW_SECONDS, LEVEL_DB = 1.6, -30.0
 BANDS, WIDTH, LAYERS = 40, 256, 3
-WINDOWS_AT_ONCE = 64
+WINDOWS_AT_ONCE = 32
 
 
 class _VoiceEncoder(nn.Module):

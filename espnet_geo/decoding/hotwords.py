@@ -17,7 +17,7 @@ MAX_TERMS, MAX_TERM_LETTERS, MAX_BYTES = 20_000, 100, 5_000_000
 BEAM_SIZE = 5  # a greedy search could not take back a wrong start
 # In log probability. A word that takes more tokens is less likely to be written unaided.
 # Past the most, a long term would be written where it was not said.
-BONUS_A_TOKEN, BONUS_A_LETTER, MOST_BONUS = 2.5, 0.15, 14.0
+BONUS_A_TOKEN, BONUS_A_LETTER, MOST_BONUS = 2.0, 0.5, 16.0
 
 
 def read_terms(given: str | os.PathLike[str] | Iterable[str]) -> tuple[str, ...]:

@@ -31,11 +31,8 @@ class Hypothesis(NamedTuple):
 class Endings:
     """One utterance's finished hypotheses, and whether more are worth waiting for."""
 
-    def __init__(
-        self, frames: int, options: SearchOptions, most_steps: int | None, most_gain: float
-    ) -> None:
-        """`most_gain` is what a hot word may yet add to a score."""
-        self._options, self._most_gain = options, most_gain
+    def __init__(self, frames: int, options: SearchOptions, most_steps: int | None) -> None:
+        self._options = options
         self.looped: Hypothesis | None = None  # the first, in case no other ends
         self._first_step, steps = options.length_limits(frames)
         self.last_step = min(steps, most_steps or steps) - 1
@@ -61,17 +58,17 @@ class Endings:
             return True
         # Where scores can only fall, stopping here changes no result. ESPnet searches on.
         falling = options.penalty <= 0 and not options.normalize_length
-        reach = best_running + self._most_gain
-        if falling and len(self._ranked) == options.nbest and reach < self._ranked[-1][0]:
+        if falling and len(self._ranked) == options.nbest and best_running < self._ranked[-1][0]:
             return True
         hopeless = max(self._best_at.values(), default=-math.inf) - END_MARGIN
         recent = (self._best_at.get(step - back, math.inf) for back in END_STEPS_BACK)
         return options.maxlenratio == 0 and max(recent) < hopeless
 
 
-def _pre_beam(full: Tensor, size: int, eos: int) -> tuple[Tensor, Tensor]:
+def _pre_beam(full: Tensor, size: int, eos: int, favoured: Tensor | None) -> tuple[Tensor, Tensor]:
     """The full scorers' best tokens with their scores, and the end token, which is always tried."""
-    scores, candidates = full.topk(size, dim=2, sorted=False)
+    candidates = (full if favoured is None else full + favoured).topk(size, 2, sorted=False).indices
+    scores = full.gather(2, candidates)
     end_score = full[..., eos, None].masked_fill((candidates == eos).any(2, True), -math.inf)
     return torch.cat([scores, end_score], dim=2), pad(candidates, (0, 1), value=eos)
 
@@ -93,12 +90,10 @@ def beam_search(
 ) -> list[list[Hypothesis]]:
     """The best hypotheses of each utterance; none if no hypothesis met the length limits."""
     size, sos, eos, blank, most_steps, may_loop = vocabulary
-    most_gain = hotwords.most_gain if hotwords else 0.0
-    results = [Endings(frames, options, most_steps, most_gain) for frames in lengths.tolist()]
-    bonus = HotwordScorer(hotwords, len(lengths)) if hotwords else None
+    results = [Endings(frames, options, most_steps) for frames in lengths.tolist()]
+    bonus = HotwordScorer(hotwords, len(lengths), lengths.device) if hotwords else None
     running = results
     every_scorer = [scorer for _, scorer in scorers.full + scorers.partial]
-    every_scorer += [bonus] if bonus else []
     every_token = torch.arange(size, device=lengths.device)
     pre_beam = int(PRE_BEAM_RATIO * options.beam_size)
     # (utterances, hypotheses); a slot whose hypothesis has ended scores -inf.
@@ -109,12 +104,14 @@ def beam_search(
     for step in count():
         candidates = every_token.expand(*tokens.shape, -1)
         terms = [full.step(tokens).mul_(weight) for weight, full in scorers.full]
-        terms += [bonus.step(tokens)] if bonus else []
+        favoured = bonus.step(tokens) if bonus else None
         gains = reduce(add, terms) if terms else scores.new_zeros(())
         if scorers.full and pre_beam < size:
-            gains, candidates = _pre_beam(gains, pre_beam, eos)
+            gains, candidates = _pre_beam(gains, pre_beam, eos, favoured)
         for weight, partial in scorers.partial:
             gains = gains + weight * partial.score(candidates)
+        if bonus:
+            gains = gains + bonus.score(candidates, gains)
         totals = (gains + options.penalty + scores[..., None]).flatten(1)
         scores, chosen = totals.topk(min(options.beam_size, totals.size(1)), dim=1)
         parents, tokens = chosen // candidates.size(2), candidates.flatten(1).gather(1, chosen)
@@ -129,7 +126,9 @@ def beam_search(
             running[row].add(step, Hypothesis([i for i in ids if i not in (blank, eos)], score))
         scores = scores.masked_fill(ended, -math.inf)
 
-        best_running = scores.amax(dim=1).tolist()
+        if bonus:
+            bonus.follow(parents, chosen, tokens)
+        best_running = (scores + bonus.headroom if bonus else scores).amax(dim=1).tolist()
         settled = (own.settled(step, best) for own, best in zip(running, best_running, strict=True))
         kept = [row for row, is_settled in enumerate(settled) if not is_settled]
         if not kept:
@@ -141,6 +140,8 @@ def beam_search(
             tokens, scores, history = tokens[rows], scores[rows], history[rows]
             for scorer in every_scorer:
                 scorer.keep(rows)
+            if bonus:
+                bonus.keep(rows)
     return [endings.best() for endings in results]
 
 

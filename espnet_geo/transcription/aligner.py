@@ -13,7 +13,7 @@ from espnet_geo.decoding import forced
 from espnet_geo.decoding.locator import Location
 from espnet_geo.decoding.recognizer import Recognizer
 from espnet_geo.errors import InputError
-from espnet_geo.formats.annotation import Annotation, Segment
+from espnet_geo.formats.annotation import Annotation, Segment, Word
 from espnet_geo.formats.tiers import ALIGNED
 from espnet_geo.text import join_words, split_words
 from espnet_geo.transcription.interview import Interview, SpeakerPlace
@@ -188,18 +188,28 @@ def _stretches(
             yield _Stretch(segment, number, range(part[0].word, part[-1].word + 1))
 
 
+def _goes_on(segment: Segment, line: Segment, words: Sequence[Word]) -> bool:
+    if not (segment.line == line.line and segment.words and words):
+        return False
+    pause, seconds = words[0].start - segment.words[-1].end, words[-1].end - segment.words[0].start
+    return pause <= LONG_PAUSE_SECONDS and seconds <= MOST_SECONDS
+
+
 def _by_line(
     whole: Segment, lines: Sequence[Segment], timed: forced.Timed, stretches: Sequence[_Stretch]
 ) -> Iterator[Segment]:
-    """Plain text's segments: its lines, cut where they were aligned apart or not at all."""
+    """Plain text's segments: its lines, cut where they are long, pause long or were not found."""
     stretch_of = {word: n for n, stretch in enumerate(stretches) for word in stretch.words}
     words = [(line, text) for line in lines for text in split_words(line.text)]
-    segments = []
+    segments: list[Segment] = []
     for _, own in groupby(range(len(words)), lambda n: (words[n][0].line, stretch_of.get(n))):
         numbers = list(own)
         line, text = words[numbers[0]][0], join_words(words[n][1] for n in numbers)
         found = [word for n in numbers if (word := timed[n])]
-        segments.append(replace(line, text=text, words=found, channel=whole.channel))
+        if segments and _goes_on(last := segments[-1], line, found):
+            last.text, last.words = join_words([last.text, text]), last.words + found
+        else:
+            segments.append(replace(line, text=text, words=found, channel=whole.channel))
     # Text without times gets the room between its neighbours.
     following, reached = whole.end, 0.0
     for segment in reversed(segments):

@@ -39,12 +39,8 @@ class Job:
         speakers: Speakers,
         folder: OutputFolder,
     ) -> None:
-        self._worker, self._options, self._speakers, self._folder = (
-            worker,
-            options,
-            speakers,
-            folder,
-        )
+        self._worker, self._options = worker, options
+        self._speakers, self._folder = speakers, folder
         chosen = {name: value for name, value in vars(options).items() if name not in _NOT_SETTINGS}
         chosen |= {"interviewers": None, "task": worker.prefix}
         self._settings = json.loads(json.dumps(model_settings | chosen))
@@ -53,19 +49,11 @@ class Job:
         """All that the result depends on: the settings, the audio's stamp, and the turns."""
         stat = audio.stat()
         stamp = [stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino]
-        turns: list[object] = (
-            [
-                (
-                    tier.name,
-                    tier.participant,
-                    annotation.offset,
-                    list(map(_TIMED_TEXT, tier.segments)),
-                )
-                for tier in annotation.tiers
-            ]
-            if annotation
-            else []
-        )
+        turns: list[object] = []
+        if annotation:
+            for tier in annotation.tiers:
+                texts = list(map(_TIMED_TEXT, tier.segments))
+                turns.append((tier.name, tier.participant, annotation.offset, texts))
         if annotation and not annotation.has_times:
             turns.append([line.speaker for line in annotation.tiers[0].segments])
         if self._options.num_speakers or not annotation:

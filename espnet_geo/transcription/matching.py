@@ -17,7 +17,7 @@ ANCHOR_LETTERS = 8  # that both texts have in a row
 # Words between two anchors are taken as said there if they resemble what was heard, or if they are
 # few and fit the speech. Unrelated text has a similarity of about 0.25.
 LEAST_SIMILARITY, FEW_LETTERS, LETTERS_A_SECOND, SPARE_SECONDS = 0.38, 120, (4, 25), 1.0
-EDGE_WORDS, EDGE_SIMILARITY = 5, 0.5
+EDGE_WORDS, EDGE_SIMILARITY, EDGE_LENGTH_RATIOS = 5, 0.55, (0.75, 1, 1.25, 1.5)
 LEAST_RUN_WORDS = 4
 
 
@@ -101,20 +101,29 @@ class _Matcher:
     def _time(self, position: float) -> float:
         return float(np.interp(position, self._edges, self._times))
 
-    def _match(self, word: int, is_anchor: bool = False, shift: float | None = None) -> Match:
-        """With `shift`, the word lies that far on in what was heard."""
-        ends = self._ref.starts[word], self._ref.starts[word + 1] - 1
-        start, end = (self._time(self._positions[n] if shift is None else n + shift) for n in ends)
+    def _match(self, word: int, is_anchor: bool = False) -> Match:
+        first, last = self._ref.starts[word], self._ref.starts[word + 1] - 1
+        start, end = map(self._time, self._positions[[first, last]])
         return Match(word, start, end, is_anchor)
 
-    def _edge(self, words: range, hyp: str, shift: float, is_start: bool) -> list[Match]:
-        """The words at one end of a gap that go on as what was heard does."""
+    def _edge(self, words: range, first: int, last: int, is_start: bool) -> list[Match]:
+        """The words at one end of a gap that resemble what was heard from `first` to `last`."""
         for count in range(min(EDGE_WORDS, len(words)), 0, -1):
             own = words[:count] if is_start else words[-count:]
-            ref = self._ref.letters[self._ref.starts[own[0]] : self._ref.starts[own[-1] + 1]]
-            heard = hyp[: len(ref)] if is_start else hyp[-len(ref) :]
-            if Levenshtein.normalized_similarity(ref, heard) >= EDGE_SIMILARITY:
-                return [self._match(word, shift=shift) for word in own]
+            starts = self._ref.starts[own[0] : own[-1] + 2]
+            ref, options = self._ref.letters[starts[0] : starts[-1]], []
+            for ratio in EDGE_LENGTH_RATIOS:
+                size = min(last - first, round(ratio * len(ref)))
+                start = first if is_start else last - size
+                heard = self._hyp.letters[start : start + size]
+                options.append((Levenshtein.normalized_similarity(ref, heard), start, start + size))
+            similarity, *span = max(options)
+            if similarity >= EDGE_SIMILARITY:
+                edges = pairwise(np.interp(starts, starts[[0, -1]], span))
+                return [
+                    Match(word, self._time(start), self._time(max(start, end - 1)), False)
+                    for word, (start, end) in zip(own, edges, strict=True)
+                ]
         return []
 
     def _gap(self, before: int, after: int, span: tuple[float, float]) -> Iterator[Match | None]:
@@ -137,8 +146,8 @@ class _Matcher:
                 Match(n, *own, False) for n, own in zip(words, pairwise(times), strict=True)
             )
         else:
-            opening = self._edge(words, hyp, first - start, is_start=True)
-            closing = self._edge(words[len(opening) :], hyp, last - end, is_start=False)
+            opening = self._edge(words, first, last, is_start=True)
+            closing = self._edge(words[len(opening) :], first, last, is_start=False)
             overlaps = opening and closing and closing[0].start < opening[-1].end
             yield from (*opening, None, *(() if overlaps else closing))
 

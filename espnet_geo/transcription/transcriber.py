@@ -126,9 +126,8 @@ class Transcriber:
     ) -> Iterator[float]:
         """Fill in the segments that have no text yet. Yields the share done after each round."""
         recognizer = self._recognizer.for_recording(interview.language)
-        if (
-            given and recognizer.bundle.backbone.vocabulary.may_loop
-        ):  # a given turn may hold no speech
+        # A given turn may hold no speech.
+        if given and recognizer.bundle.backbone.vocabulary.may_loop:
             for segment in (segment for segment in interview.segments if segment.is_pending):
                 segment.is_pending = vad.has_speech(self._samples(sounds, segment), self._rate)
         for share in self._decode(recognizer, sounds, interview.segments, locations):
@@ -148,8 +147,8 @@ class Transcriber:
             step = max(1, len(windows) // LANGUAGE_WINDOWS)
             windows = windows[::step] + [own for n, own in enumerate(windows) if n % step]
         for own in in_rounds(windows, ROUND_SECONDS):
-            again = self._decode_windows(recognizer, sounds, own, at)
-            self._decode_windows(recognizer, sounds, pack(again, RETRY_SECONDS, group), at)
+            if again := self._decode_windows(recognizer, sounds, own, at):
+                self._decode_windows(recognizer, sounds, pack(again, RETRY_SECONDS, group), at)
             yield fmean(not segment.is_pending for segment in segments)
 
     def _decode_windows(

@@ -75,11 +75,8 @@ def test_long_stereo_with_no_pause_is_capped_in_flat_memory(
     with soundfile.SoundFile(tmp_path / "a.wav", "w", 48000, 2) as sound:
         for _ in range(minutes):
             sound.write(np.stack([minute, minute], axis=1))
-    transcriber, heard, pool = (
-        Transcriber(recognizer, TranscribeOptions()),
-        [],
-        Locator._pool,
-    )
+    transcriber = Transcriber(recognizer, TranscribeOptions(pool="recording"))
+    heard, pool = [], Locator._pool
     monkeypatch.setattr(Locator, "_pool", lambda s, f: heard.extend(f) or pool(s, f))
     with transcriber.opened(tmp_path / "a.wav", tmp_path) as sounds:
         transcriber.locate(sounds, segments := transcriber.cut(sounds, None))

@@ -6,10 +6,15 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
+from espnet_geo.nn.cpu_kernels import rows_at
+
+# A term gets back at most this share of what its tokens cost. So writing one never pays by itself,
+# and the search cannot gain by listing them.
+MOST_REFUND = 0.85
+
 
 @dataclass(eq=False)
 class _Node:
-    held: float = 0.0  # the bonus so far that a wrong token would take back
     is_whole: bool = False
     following: dict[int, tuple["_Node", float]] = field(default_factory=dict)  # with the bonus
 
@@ -21,19 +26,13 @@ class Hotwords:
         self, spellings: Iterable[Sequence[tuple[int, float]]], separator: int | None, size: int
     ) -> None:
         """`separator` is the token between words, where a word's first token does not show it."""
-        self.root, self._separator, self.most_gain = _Node(), separator, 0.0
+        self.root, self._separator = _Node(), separator
         self._inside = self.root if separator is None else _Node()  # a word that is not listed
         for spelling in spellings:
             node = self.root
             for token, bonus in spelling:
                 node = node.following.setdefault(token, (_Node(), bonus))[0]
             node.is_whole = True
-            self.most_gain = max(self.most_gain, sum(bonus for _, bonus in spelling))
-        waiting = [self.root]
-        while waiting:
-            for node, bonus in (parent := waiting.pop()).following.values():
-                node.held = 0.0 if node.is_whole else parent.held + bonus
-                waiting.append(node)
         self._first = torch.zeros(size)
         for token, (_, bonus) in self.root.following.items():
             self._first[token] = bonus
@@ -44,26 +43,40 @@ class Hotwords:
                 return own.following[token][0]
         return self.root if token == self._separator else self._inside
 
-    def gains(self, node: _Node) -> Tensor:
-        """For every next token."""
+    def next_tokens(self, node: _Node) -> Tensor:
+        """(2, vocabulary): each token's bonus, and 1 if it goes on with a term that was begun."""
         may_begin = self._inside is self.root or node is self.root
-        gains = self._first * may_begin - node.held
+        table = torch.stack([self._first * may_begin, torch.zeros_like(self._first)])
         for token, (_, bonus) in node.following.items() if node is not self.root else ():
-            gains[token] = bonus
-        return gains
+            table[0, token], table[1, token] = bonus, 1
+        return table
 
 
 class HotwordScorer:
-    def __init__(self, hotwords: Hotwords, utterances: int) -> None:
+    """Tensors are (utterances, hypotheses, candidates)."""
+
+    def __init__(self, hotwords: Hotwords, utterances: int, device: torch.device) -> None:
         self._hotwords, self._nodes = hotwords, [[hotwords.root]] * utterances
-        self.most_gain = hotwords.most_gain
+        # Of each hypothesis's unfinished term: its cost, its full bonus, and what it was given.
+        self._open = torch.zeros(utterances, 1, 3, device=device)
 
     def step(self, tokens: Tensor) -> Tensor:
+        """The most that each token may gain, by which the search picks its candidates."""
         nodes = [node for row in self._nodes for node in row]
-        gains = {node: self._hotwords.gains(node) for node in set(nodes)}
-        return (
-            torch.stack([gains[node] for node in nodes]).view(*tokens.shape, -1).to(tokens.device)
-        )
+        tables = {node: self._hotwords.next_tokens(node) for node in set(nodes)}
+        stacked = torch.stack([tables[node] for node in nodes], dim=1).to(tokens.device)
+        self._bonuses, self._goes_on = stacked.unflatten(1, tokens.shape)
+        return self._bonuses + self._goes_on * self._open[..., 2:]
+
+    def score(self, candidates: Tensor, log_probs: Tensor) -> Tensor:
+        """What each candidate gains, given all other scores."""
+        cost, due, given = self._open.split(1, dim=2)
+        goes_on = self._goes_on.gather(2, candidates).bool()
+        cost = torch.where(goes_on, cost, 0) - log_probs.nan_to_num(-torch.inf)
+        due = torch.where(goes_on, due, 0) + self._bonuses.gather(2, candidates)
+        earned = torch.minimum(due, MOST_REFUND * cost.clamp(min=0))
+        self._tried = torch.stack([cost, due, earned], dim=3)
+        return earned - given
 
     def follow(self, parents: Tensor, chosen: Tensor, tokens: Tensor) -> None:
         rows = zip(self._nodes, parents.tolist(), tokens.tolist(), strict=True)
@@ -71,6 +84,15 @@ class HotwordScorer:
             [self._hotwords.after(nodes[parent], token) for parent, token in zip(*own, strict=True)]
             for nodes, *own in rows
         ]
+        reached = rows_at(self._tried.flatten(1, 2), chosen)
+        is_whole = tokens.new_tensor([[node.is_whole for node in row] for row in self._nodes])
+        is_closed = is_whole.bool() | (reached[..., 1] == 0) | ~reached[..., 0].isfinite()
+        self._open = reached.masked_fill(is_closed[..., None], 0)
+
+    @property
+    def headroom(self) -> Tensor:
+        """(utterances, hypotheses): how far each score may yet rise."""
+        return MOST_REFUND * self._open[..., 0] - self._open[..., 2]
 
     def keep(self, rows: Tensor) -> None:
-        self._nodes = [self._nodes[row] for row in rows.tolist()]
+        self._nodes, self._open = [self._nodes[row] for row in rows.tolist()], self._open[rows]
