@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from espnet_geo.decoding.recognizer import Recognizer
     from espnet_geo.transcription.batch import Batch
 
-__all__ = ["InputError", "align", "fbank_pitch", "load", "transcribe"]
+__all__ = ["InputError", "align", "fbank_pitch", "load", "locate", "transcribe"]
 _Path = str | os.PathLike[str]
 _Paths = _Path | Iterable[_Path]
 
@@ -52,12 +52,19 @@ def transcribe(
 
     `options` are that command's flags. A recording that fails is listed in the result's `failures`.
     """
-    return _run_batch(audio, model, output_dir, options, aligns=False)
+    return _run_batch(audio, model, output_dir, options, "transcribe")
 
 
 def align(audio: _Paths, model: "_Path | Recognizer", output_dir: _Path, **options: Any) -> "Batch":
     """Time the words of the transcripts that lie beside the audio, as `espnet-geo align` does."""
-    return _run_batch(audio, model, output_dir, options, aligns=True)
+    return _run_batch(audio, model, output_dir, options, "align")
+
+
+def locate(
+    audio: _Paths, model: "_Path | Recognizer", output_dir: _Path, **options: Any
+) -> "Batch":
+    """Place the speakers of whole recordings, with no decoding, as `espnet-geo locate` does."""
+    return _run_batch(audio, model, output_dir, options, "locate")
 
 
 def _run_batch(
@@ -65,7 +72,7 @@ def _run_batch(
     model: "_Path | Recognizer",
     output_dir: _Path,
     options: dict[str, Any],
-    aligns: bool,
+    task: str,
 ) -> "Batch":
     from espnet_geo.decoding.options import SearchOptions
     from espnet_geo.decoding.recognizer import Recognizer
@@ -73,9 +80,8 @@ def _run_batch(
     from espnet_geo.transcription.batch import run_batch
     from espnet_geo.transcription.options import TranscribeOptions
 
-    own, searching = (
-        [option.name for option in fields(c)] for c in (TranscribeOptions, SearchOptions)
-    )
+    own = [option.name for option in fields(TranscribeOptions)]
+    searching = [option.name for option in fields(SearchOptions)]
     loading = ["device", "ngpu", "dtype", "language", "decoder"]
     refuse_unknown("option", options, [*own, *loading, "head", *searching])
     for_model = {name: value for name, value in options.items() if name not in own}
@@ -91,7 +97,7 @@ def _run_batch(
 
     sources = [*map(Path, [audio] if isinstance(audio, str | os.PathLike) else audio)]
     chosen = TranscribeOptions(**{name: options[name] for name in options.keys() & own})
-    return run_batch(sources, loaded, Path(output_dir), chosen, aligns)
+    return run_batch(sources, loaded, Path(output_dir), chosen, task)
 
 
 def fbank_pitch(waveform: "np.ndarray") -> "np.ndarray":

@@ -1,9 +1,9 @@
 """A model with all that it needs: backbone, adapters, heads and bounding box."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import torch
 from torch import Tensor, nn
@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from espnet_geo.backbones.base import Backbone
 from espnet_geo.backbones.loading import load_backbone
 from espnet_geo.bundle_files import (
+    ADAPTER_PARTS,
     DIGESTS,
     HEAD_NAMES,
     INDEX,
@@ -27,13 +28,14 @@ from espnet_geo.geo.notation import parse_place
 from espnet_geo.geo.places import CAUTION, Place
 from espnet_geo.nn import weights
 from espnet_geo.nn.adapters import Adapters, AdapterSettings
-from espnet_geo.nn.heads import HEADS, HeadSettings
+from espnet_geo.nn.heads import HEADS, RIDGE, HeadChoice
 from espnet_geo.nn.heads.base import Head
+from espnet_geo.nn.heads.ridge import RidgeHead
 from espnet_geo.nn.rules import rule_named
 from espnet_geo.reports.table import markdown_text
 from espnet_geo.versions import versions
 
-FORMAT = 1
+FORMAT = 2
 _CARD = """\
 ---
 library_name: espnet_geo
@@ -75,6 +77,8 @@ class Bundle:
     note: str = ""
     landmarks: dict[str, Place] = field(default_factory=dict)  # names to draw on its map
     default_head: str | None = None  # None: each command's usual one
+    head_choice: HeadChoice | None = None  # None: its heads were not judged
+    plain_adapters: Adapters | None = None  # for speech that gets no place, if `adapters` need one
     choice: str = ""  # Markdown for the card: how it did on dev, beside the other systems
     trained_speech: TrainedSpeech = field(default_factory=TrainedSpeech)
     keeps_level: bool = False  # of whole recordings, as bundles of 0.1.0 were evaluated
@@ -96,15 +100,16 @@ class Bundle:
         index = read_json(folder / INDEX)
         if not isinstance(index.get("format"), int):
             raise InputError(f"{folder / INDEX}: is damaged, as it names no format; copy it again")
-        if index["format"] != FORMAT:
+        if not 1 <= index["format"] <= FORMAT:
             raise InputError(
                 f"{folder / INDEX}: has format {index.get('format')}, "
-                f"but this espnet_geo reads format {FORMAT}; upgrade it"
+                f"but this espnet_geo reads up to format {FORMAT}; upgrade it"
             )
         try:
             files = [folder / PART_FILES[part] for part in index["parts"]]
             degrees = {key: float(value) for key, value in (index["bounds"] or {}).items()}
             bounds = Bounds(**degrees) if degrees else None
+            judged = index.get("head_choice") and HeadChoice(**index["head_choice"])
             search, note = dict(index["search"]), str(index["note"])
             names = {name: parse_place(*at) for name, at in index.get("landmarks", {}).items()}
         except (KeyError, TypeError, ValueError, AttributeError) as error:
@@ -120,6 +125,7 @@ class Bundle:
             note=note,
             landmarks=names,
             default_head=index.get("default_head"),
+            head_choice=judged,
             choice=str(index.get("choice", "")),
             trained_speech=TrainedSpeech.read(folder),
             keeps_level=bool(index.get("keeps_level", True)),
@@ -144,10 +150,8 @@ class Bundle:
                     f"{path}: was trained on backbone {trained_on}, but {self.backbone.origin} "
                     f"is {self.backbone.fingerprint}; use the two from one run"
                 )
-            if (
-                facts["kind"] == "adapters"
-                and not rule_named(facts["settings"]["rule"]).needs_place
-            ):
+            is_adapters = facts["kind"] in ADAPTER_PARTS
+            if is_adapters and not rule_named(facts["settings"]["rule"]).needs_place:
                 bounds = None
             if bounds and self.bounds not in (None, bounds):
                 raise InputError(
@@ -155,12 +159,13 @@ class Bundle:
                     f"has ({self.bounds}); use parts from one run"
                 )
             part: Part
-            if facts["kind"] == "adapters":
-                settings = AdapterSettings(**facts["settings"])
-                part = self.adapters = self.backbone.new_adapters(settings)
+            if is_adapters:
+                part = self.backbone.new_adapters(AdapterSettings(**facts["settings"]))
+                setattr(self, facts["kind"], part)
             else:
-                name, shape = HEAD_NAMES[facts["kind"]], HeadSettings(**facts["settings"])
-                part = self.heads[name] = HEADS[name].build(self.backbone.width, shape)
+                kind = HEADS[name := HEAD_NAMES[facts["kind"]]]
+                shape = replace(kind.settings, **facts["settings"])
+                part = self.heads[name] = kind.build(self.backbone.width, shape)
         except (KeyError, TypeError) as error:
             raise InputError(
                 f"{path}: holds neither adapters nor a head for {self.backbone.origin}"
@@ -172,7 +177,7 @@ class Bundle:
 
     def save(self, folder: Path) -> None:
         self.backbone.save(folder, portable=True)
-        parts: dict[str, Part] = {"adapters": self.adapters} if self.adapters else {}
+        parts: dict[str, Part] = dict(self._all_adapters)
         parts |= {HEADS[name].part: head for name, head in self.heads.items()}
         backbone = weights.fingerprint(self.backbone.model.state_dict())  # `to` may have rounded it
         for name in PART_FILES.keys() - parts:
@@ -190,6 +195,7 @@ class Bundle:
             "note": self.note,
             "landmarks": self.landmarks,
             "default_head": self.default_head,
+            "head_choice": self.head_choice and asdict(self.head_choice),
             "choice": self.choice,
             "keeps_level": self.keeps_level,
         }
@@ -206,6 +212,7 @@ class Bundle:
             "Backbone": f"{size:,} parameters, fingerprint {fingerprint}",
             "Adapters": adapters and f"{adapters.settings.rule} of rank {adapters.settings.rank}",
             "Heads": ", ".join(self.heads),
+            "Places": self.head_choice and markdown_text(self.head_choice.reason),
             "Area": self.bounds,
             "Format": FORMAT,
         }
@@ -233,17 +240,28 @@ class Bundle:
         narrowed = self.backbone.to(device, dtype).dtype
         for head in self.heads.values():
             head.to(device)
-        if self.adapters:
-            self.adapters.to(device).front_end.to(narrowed)
-            for _, factors in self.adapters.factors():
+        for adapters in self._all_adapters.values():
+            adapters.to(device).front_end.to(narrowed)
+            for _, factors in adapters.factors():
                 for weight in (factors.down, factors.up):
                     weight.data = weight.data.to(narrowed)
         return self
 
     @property
+    def _all_adapters(self) -> dict[str, Adapters]:
+        return {name: own for name in ADAPTER_PARTS if (own := getattr(self, name))}
+
+    @property
+    def training_places(self) -> list[Place]:
+        """Those that the ridge head knows."""
+        return (
+            list(cast(RidgeHead, self.heads[RIDGE]).training_places) if RIDGE in self.heads else []
+        )
+
+    @property
     def fingerprint(self) -> str:
         """Of all that decides a result, the search aside."""
-        parts = nn.ModuleDict({"adapters": self.adapters or nn.Module(), **self.heads})
+        parts = nn.ModuleDict({**self._all_adapters, **self.heads})
         backbone = self.backbone
         return f"{backbone.fingerprint}{backbone.choice}-{weights.fingerprint(parts.state_dict())}"
 

@@ -14,7 +14,8 @@ from espnet_geo.nn.heads import HEADS
 
 INDEX, DIGESTS = "bundle.json", "digests"
 HEAD_NAMES = {kind.part: name for name, kind in HEADS.items()}
-PART_FILES = {part: f"{part}.safetensors" for part in ("adapters", *HEAD_NAMES)}
+ADAPTER_PARTS = ("adapters", "plain_adapters")
+PART_FILES = {part: f"{part}.safetensors" for part in (*ADAPTER_PARTS, *HEAD_NAMES)}
 
 
 def bundle_files(folder: Path) -> list[Path]:
@@ -49,7 +50,7 @@ def _side_digests(folder: Path) -> dict[str, str]:
 
 def digests_of(folder: Path, index: Mapping[str, Any], parts: Mapping[str, Any]) -> dict[str, str]:
     """Of each file that decides a result. `parts` has the facts of each part's file."""
-    names = ("parts", "bounds", "search", "default_head", "keeps_level")
+    names = ("parts", "bounds", "search", "default_head", "head_choice", "keeps_level")
     settings = {name: index.get(name) for name in names}
     contents = {INDEX: settings} | {PART_FILES[name]: facts for name, facts in parts.items()}
     return _side_digests(folder) | {name: _digest_of(own) for name, own in contents.items()}

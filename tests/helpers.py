@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -117,6 +118,13 @@ def random_bundle(seed=0):
     heads["early"] = Crh(backbone.width, HeadSettings(block=1))
     heads["distribution"] = DistributionHead(backbone.width, HEADS["distribution"].settings).eval()
     return Bundle(backbone, adapters, heads, FLANDERS)
+
+
+def as_published(folder):
+    """The bundle with nothing that would withhold a place, however little its heads have learnt."""
+    bundle = Bundle.load(folder)
+    bundle.heads.pop("ridge", None)
+    return replace(bundle, head_choice=None)
 
 
 def stock(folder, **search):

@@ -73,9 +73,9 @@ def test_a_bundle_with_a_file_missing_never_passes_for_a_plain_model(bundle_dir,
 
 def test_a_newer_format_is_refused(bundle_dir):
     index = json.loads((bundle_dir / "bundle.json").read_text())
-    (bundle_dir / "bundle.json").write_text(json.dumps(index | {"format": 2}))
+    (bundle_dir / "bundle.json").write_text(json.dumps(index | {"format": 3}))
     (bundle_dir / "config.yaml").unlink()
-    with pytest.raises(InputError, match="has format 2"):
+    with pytest.raises(InputError, match="has format 3"):
         Bundle.load(bundle_dir)
 
 

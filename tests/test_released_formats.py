@@ -8,6 +8,7 @@ import pytest
 
 import espnet_geo
 from espnet_geo.formats import kaldi
+from espnet_geo.geo.places import CAUTION
 from espnet_geo.transcription.transcriber import Transcriber
 from tests.helpers import ROOT, geo, read_corpus
 
@@ -43,7 +44,7 @@ def test_the_bundle_opens_whole_and_saves_the_same_weights(stored):
     assert (bundle.adapters.settings.rule, len(bundle.heads)) == ("gloria", 3)
     bundle.save(stored / "again")
     old, new = (json.loads(path.read_text()) for path in (index, stored / "again/bundle.json"))
-    del old["versions"]
+    del old["versions"], old["format"]
     assert old == {name: new[name] for name in old}
     before, after = contents(stored / "model"), contents(stored / "again")
     assert {name for name in before if before[name] != after[name]} <= {"bundle.json", "README.md"}
@@ -81,10 +82,15 @@ def test_the_transcript_folder_is_kept_with_its_edit_and_needs_no_decoding(store
     monkeypatch.delattr(Transcriber, "decode")
     batch = espnet_geo.transcribe(stored / "audio", stored / "model", folder)
     assert (batch.failures, len(batch.interviews)) == ({}, 1)
-    for name in ("a.eaf", "a.TextGrid", "a.srt", "places.csv", "places.geojson"):
+    for name in ("a.eaf", "a.TextGrid", "a.srt"):
         assert contents(folder)[name] == before[name]
+    now = contents(folder)
+    for was, line in zip(*(own["places.csv"].splitlines() for own in (before, now)), strict=True):
+        assert line.split(b",")[:6] == was.split(b",")[:6]
+    old, new = (json.loads(own["places.geojson"])["features"] for own in (before, now))
+    assert_holds(new, old)
     moved = before["a.json"].replace(b"/tmp/release", bytes(stored))
-    assert_holds(json.loads((folder / "a.json").read_bytes()), json.loads(moved))
+    assert_holds(json.loads(now["a.json"]), json.loads(moved) | {"caution": CAUTION})
     [corrected] = read_corpus(folder, include="a.eaf", audio_dir=stored / "audio")
     assert (corrected.text, corrected.speaker, corrected.end) == ("één twee", "anna", 2.5)
 
@@ -96,5 +102,5 @@ def test_transcribing_anew_gives_the_same_words_and_places(stored):
     assert now == was
     old, new = ([*csv.reader((f / "places.csv").read_text().splitlines())][1:] for f in folders)
     for was, now in zip(old, new, strict=True):
-        assert now[:2] + now[5:] == was[:2] + was[5:]
+        assert now[:2] + now[5:7] == was[:2] + was[5:7]
         assert list(map(float, now[2:5])) == pytest.approx(list(map(float, was[2:5])), abs=0.011)

@@ -59,3 +59,8 @@ def within_range(waveform: Waveform) -> Waveform:
 
 def samples_within_range(samples: np.ndarray, rate: int) -> np.ndarray:
     return within_range(InMemory(samples, rate)).read(0, len(samples))
+
+
+def at_usual_level(samples: np.ndarray, rate: int) -> np.ndarray:
+    waveform = InMemory(samples, rate)
+    return normalised(waveform, level_of(frame_powers(waveform))).read(0, len(samples))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cache
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ PAUSE_SECONDS, MARGIN_SECONDS, LEAST_SPEECH_SECONDS = 0.3, 0.2, 0.15
 CROSSTALK_DB, LOUDNESS_FRAMES = 6.0, 15
 
 LEVEL_BLOCKS = 30  # the speech in that many shows its level
+EXCERPTS, EXCERPT_SECONDS = 24, 12.0
 
 Span = tuple[float, float]
 
@@ -94,3 +96,15 @@ def find_speech(sounds: Sequence[Waveform], within: Span, cap: float) -> list[li
         loudness = uniform_filter1d(power, LOUDNESS_FRAMES, axis=1)
         speech[loudness * 10 ** (CROSSTALK_DB / 10) < loudness.max(axis=0)] = 0
     return [list(_spans(own, within, cap)) for own in speech]
+
+
+def sample_speech(sounds: Sequence[Waveform], within: Span, cap: float) -> list[list[Span]]:
+    """As `find_speech`, but of a long stretch only in excerpts that are spread over it."""
+    start, end = within
+    if end - start > 1.5 * EXCERPTS * EXCERPT_SECONDS:
+        starts = np.linspace(start, end - EXCERPT_SECONDS, EXCERPTS + 2)[1:-1].round(3).tolist()
+        parts = (find_speech(sounds, (own, own + EXCERPT_SECONDS), cap) for own in starts)
+        found = [[*chain(*channel)] for channel in zip(*parts, strict=True)]
+        if sum(last - first for first, last in chain(*found)) >= EXCERPTS * EXCERPT_SECONDS / 3:
+            return found
+    return find_speech(sounds, within, cap)

@@ -2,6 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
+from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -24,6 +25,7 @@ from espnet_geo.nn.scorers import Scorers
 from espnet_geo.nn.scorers.cached_decoder import CachedDecoder
 from espnet_geo.nn.scorers.ctc_prefix import CtcPrefixScorer
 from espnet_geo.nn.targets import LayerNames
+from espnet_geo.nn.view import view
 from espnet_geo.nn.weights import State, fingerprint
 from espnet_geo.text import UNSPACED_LETTER
 
@@ -126,6 +128,7 @@ class Backbone(ABC):
     default_config: ClassVar[str]  # in conf/
     training_defaults: ClassVar[tuple[TrainingDefaults, ...]]
     training_batch: ClassVar = {"cpu": 4, "cuda": 4}  # utterances at once
+    blocks_path: ClassVar = "encoder.layers"
     float32_parts: ClassVar[tuple[str, ...]] = ()
 
     origin: object  # names the model in messages
@@ -326,6 +329,30 @@ class Backbone(ABC):
         """What a head reads: the encoder's output with adapters off, and no padding."""
         batches = (frames[rows] for rows in self.encoder_batches(frames))
         return [row for batch in batches for row in self.encode(self.model, batch, block)]
+
+    def encode_blocks(
+        self, frames: Sequence[Tensor], blocks: Sequence[int], to_the_end: bool = False
+    ) -> Iterator[tuple[Tensor, Tensor | None]]:
+        """Each utterance's (blocks, frames, width), with adapters off. No later block is run.
+
+        With `to_the_end`, a family may also give what `encode_unadapted` would, from the same pass.
+        """
+        model, outputs = view(self.model), list[Tensor]()
+
+        def keep(_: nn.Module, __: object, output: Any) -> None:
+            while not isinstance(output, Tensor):
+                output = output[0]
+            outputs.append(output)
+
+        for block in blocks:
+            layer = model.get_submodule(self.blocks_path)[block - 1]
+            layer._forward_hooks = OrderedDict()  # a view shares those of the model
+            layer.register_forward_hook(keep)
+        for rows in self.encoder_batches(frames):
+            encoded = self.encode(model, frames[rows], None if to_the_end else blocks[-1])
+            for own, last in zip(torch.stack(outputs, dim=1), encoded, strict=True):
+                yield own[:, : len(last)], last if to_the_end else None
+            outputs.clear()
 
     @cached_property
     def fingerprint(self) -> str:

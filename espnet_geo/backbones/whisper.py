@@ -4,7 +4,7 @@ import copy
 import json
 import logging
 import math
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -188,10 +188,8 @@ class WhisperBackbone(TransformersBackbone):
         steps = config.max_target_positions - prompt
         self.vocabulary = Vocabulary(config.vocab_size, start, eos, most_steps=steps, may_loop=True)
         self.alignment_heads = generation.get("alignment_heads") or ()
-        if any(
-            b >= config.decoder_layers or h >= config.decoder_attention_heads
-            for b, h in self.alignment_heads
-        ):
+        depth, heads = config.decoder_layers, config.decoder_attention_heads
+        if any(block >= depth or head >= heads for block, head in self.alignment_heads):
             self.alignment_heads = ()  # those of the model that it was distilled from
         self.width, self.blocks = config.d_model, config.encoder_layers
         self.stride, self._memories = 2, config.decoder_layers
@@ -297,6 +295,20 @@ class WhisperBackbone(TransformersBackbone):
     def encode_unadapted(self, frames: Sequence[Tensor], block: int | None = None) -> list[Tensor]:
         encoded = super().encode_unadapted(frames, block)
         return [row[: len(mel) // 2].clone() for row, mel in zip(encoded, frames, strict=True)]
+
+    def encode_blocks(
+        self, frames: Sequence[Tensor], blocks: Sequence[int], to_the_end: bool = False
+    ) -> Iterator[tuple[Tensor, Tensor | None]]:
+        """With no padding, which only the decoder needs."""
+        encoder = _with_fast_layers(view(self.model.encoder))
+        for mel in frames:
+            x = functional.gelu(encoder.conv1(mel.t()[None].to(self.dtype)))
+            x = functional.gelu(encoder.conv2(x)).mT
+            x, outputs = x + encoder.embed_positions.weight[: x.size(1)], []
+            for block, layer in enumerate(encoder.layers[: blocks[-1]], 1):
+                x = layer(x, None)
+                outputs += [x] if block in blocks else []
+            yield torch.cat(outputs), None
 
     def _prompts(self, after_start: Any, count: int) -> Tensor:
         """(utterances, tokens) between the start and the token that asks for no timestamps.

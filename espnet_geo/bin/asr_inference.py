@@ -39,6 +39,7 @@ def get_parser() -> argparse.ArgumentParser:
     parser.add_argument("--log_level", type=str.upper, choices=levels, default="INFO")
     parser.add_argument("--ctc_window_margin", type=int, choices=[0], help="CTC scores are exact")
     flags.add_two_pass(parser)
+    flags.add_device_flags(parser)
     flags.add_search_flags(parser)
     # ESPnet draws no random number when decoding, and the weights apply to language models.
     for name in ("seed", "num_workers", "lm_weight", "ngram_weight"):

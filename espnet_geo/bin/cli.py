@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -74,13 +75,13 @@ def _load(args: argparse.Namespace) -> "Recognizer":
     return espnet_geo.load(args.model, device_for(args.ngpu), *choices, **search)
 
 
-def _transcribe(args: argparse.Namespace, aligns: bool = False) -> None:
+def _run_batch(task: str, args: argparse.Namespace) -> None:
     options = TranscribeOptions(**flags.given(args, TranscribeOptions))
 
     from espnet_geo.transcription.batch import run_batch
 
-    batch = run_batch(args.audio, partial(_load, args), args.output_dir, options, aligns)
-    verb = "Aligned" if aligns else "Transcribed"
+    batch = run_batch(args.audio, partial(_load, args), args.output_dir, options, task)
+    verb = {"transcribe": "Transcribed", "align": "Aligned", "locate": "Located"}[task]
     print(f"{verb} {len(batch.interviews)}; the overview is {batch.page}")
     if batch.failures:
         raise InputError(f"{len(batch.failures)} of the recordings failed; the reasons are above")
@@ -127,13 +128,13 @@ def _score(args: argparse.Namespace) -> None:
 
 def _export(args: argparse.Namespace) -> None:
     from espnet_geo.bundle import Bundle
-    from espnet_geo.geo.notation import parse_place
+    from espnet_geo.geo.gazetteer import place_given
     from espnet_geo.hub import model_folder
 
     if any((args.output_dir / name).exists() for name in ("config.yaml", "config.json")):
         raise InputError(f"{args.output_dir}: already holds a model; give a new --output_dir")
-    place = args.place and parse_place(*args.place)
-    Bundle.load(model_folder(args.model)).export(args.output_dir, place)
+    bundle = Bundle.load(model_folder(args.model))
+    bundle.export(args.output_dir, args.place and place_given(args.place, bundle.bounds))
     print(f"The model, in its backbone's own format, is in {args.output_dir}")
 
 
@@ -204,17 +205,31 @@ def get_parser() -> argparse.ArgumentParser:
     add("--pool", choices=("speaker", "recording"), help="predict one place for each")
     flags.add_two_pass(decode)
 
-    whole = command("transcribe", _transcribe, "turn whole recordings into ELAN and Praat files")
-    flags.add_transcribe_flags(whole)
-    align = command("align", partial(_transcribe, aligns=True), "time the words of transcripts")
-    flags.add_recording_flags(align, "EAF, TextGrid or .txt")
+    def batch_command(name: str, help: str) -> argparse.ArgumentParser:
+        return command(name, partial(_run_batch, name), help)
 
-    for own, usual in ((decode, "crh"), (whole, "distribution"), (align, "distribution")):
+    whole = batch_command("transcribe", "turn whole recordings into ELAN and Praat files")
+    locate = batch_command("locate", "place the speakers of whole recordings, with no decoding")
+    align = batch_command("align", "time the words of transcripts")
+    for own in (whole, locate):
+        flags.add_recording_flags(own, "EAF, TextGrid or RTTM")
+        flags.add_speaker_flags(own)
+    flags.add_recording_flags(align, "EAF, TextGrid or .txt")
+    for own in (whole, align):
+        flags.add_text_flags(own)
+    whole.add_argument("--max_seconds", type=float, metavar="S", help="of a segment (default: 15)")
+
+    for own in (decode, whole, locate, align):
         own.add_argument("--model", required=True, help=f"a bundle, or {_MODELS}")
         own.add_argument("--output_dir", type=Path, required=True)
-        own.add_argument("--head", choices=HEADS, help=f"what predicts places (default: {usual})")
+        own.add_argument(
+            "--head", choices=HEADS, help="what predicts places (default: the bundle's)"
+        )
+        flags.add_device_flags(own)
+    for own in (decode, whole, align):
         flags.add_model_choices(own)
         flags.add_search_flags(own)
+    locate.set_defaults(language=None, decoder=None)
 
     add = command("score", _score, "print the word and character error rates").add_argument
     add("--ref", type=Path, required=True)
@@ -226,15 +241,18 @@ def get_parser() -> argparse.ArgumentParser:
     add("folders", type=absolute_path, nargs="+", metavar="exp/NAME")
     add("--output_dir", type=Path, help="also write the tables here, with CSV")
 
-    add = command("export", _export, "write a bundle in its backbone's own format").add_argument
+    export = command("export", _export, "write a bundle in its backbone's own format")
+    add = export.add_argument
     add("--model", required=True, help="a bundle's folder or Hugging Face name")
     add("--output_dir", type=Path, required=True)
-    add("--place", nargs=2, metavar=("LAT", "LON"), help="fold the adapters in here")
+    flags.add_place(export, "fold the adapters in here")
     return parser
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    args, unknown = get_parser().parse_known_args(argv)
+    args, unknown = get_parser().parse_known_args(
+        flags.joined_places(sys.argv[1:] if argv is None else argv)
+    )
     if unknown:
         hint = nearest(unknown[0].partition("=")[0], (f"--{name}" for name in vars(args)))
         get_parser().error(f"unrecognized arguments: {' '.join(unknown)}{hint}")

@@ -2,8 +2,10 @@
 
 import argparse
 import os
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import fields
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,8 @@ from espnet_geo.transcription.options import FORMATS
 
 MAX_DEFAULT_JOBS = 4
 NORMALISER_NAMES = ", ".join(NORMALISERS)
+_PLACE_JOINER = "\t"
+_DEGREES = re.compile(r"([NSEWZO]|\W){0,2}\d[\d\W\u00ba]*[a-zA-Z.,]{0,5}")
 
 
 def boolean(text: str) -> bool:
@@ -58,10 +62,13 @@ def add_model_choices(parser: argparse.ArgumentParser) -> None:
     add("--decoder", help="the cascaded model's: subtitle (the default) or verbatim")
 
 
-def add_search_flags(parser: argparse.ArgumentParser) -> None:
-    add_switch(parser, "--greedy", "take the best CTC path or token: quick, and less accurate")
+def add_device_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--ngpu", type=int, choices=(0, 1), default=0)
     parser.add_argument("--dtype", choices=("float32", "bfloat16", "int8"), default="float32")
+
+
+def add_search_flags(parser: argparse.ArgumentParser) -> None:
+    add_switch(parser, "--greedy", "take the best CTC path or token: quick, and less accurate")
     as_in_espnet = "as in ESPnet (default: the bundle's setting)"
     parser.add_argument("--batch_size", type=int, metavar="N", help="at most; memory limits it too")
     for name in ("beam_size", "nbest"):
@@ -101,15 +108,32 @@ def _renaming(text: str) -> tuple[str, str]:
 def add_recording_flags(parser: argparse.ArgumentParser, annotations: str) -> None:
     add = parser.add_argument
     add("audio", type=Path, nargs="+", metavar="AUDIO", help="files or folders")
-    add("--format", nargs="+", type=str.lower, choices=FORMATS, help="default: all")
     add("--turns", type=Path, help=f"{annotations}, or their folder (default: by the audio)")
     add("--tiers", nargs="+", metavar="NAME", help="those to read; * is a wildcard")
     add("--channel", type=at_least(1), metavar="N", help="use only this one (default: the mix)")
-    add("--place", nargs=2, metavar=("LAT", "LON"), help="known, so not predicted")
 
 
-def add_transcribe_flags(parser: argparse.ArgumentParser) -> None:
-    add_recording_flags(parser, "EAF, TextGrid or RTTM")
+def add_place(parser: argparse.ArgumentParser, help: str) -> None:
+    split = partial(str.split, sep=_PLACE_JOINER)
+    parser.add_argument("--place", type=split, metavar="TOWN | LAT LON", help=help)
+
+
+def joined_places(argv: Sequence[str]) -> list[str]:
+    """With `--place LAT LON` as one argument. Taking one or more would swallow the audio."""
+    joined = list(argv)
+    for at in reversed(range(len(joined) - 2)):
+        flag, *degrees = joined[at : at + 3]
+        if flag == "--place" and all(map(_DEGREES.fullmatch, degrees)):
+            joined[at : at + 3] = [f"{flag}={_PLACE_JOINER.join(degrees)}"]
+    return joined
+
+
+def add_text_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--format", nargs="+", type=str.lower, choices=FORMATS, help="default: all")
+    add_place(parser, "known, so not predicted")
+
+
+def add_speaker_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add_switch(parser, "--ignore_turns", "find the speech anew, whatever lies by the audio")
     add_switch(parser, "--channels", "each channel is a speaker")
@@ -118,7 +142,6 @@ def add_transcribe_flags(parser: argparse.ArgumentParser) -> None:
     add("--speakers", type=Path, metavar="TABLE", help="names and roles, by recording")
     add("--interviewers", nargs="+", metavar="NAME", help="speakers to leave out of the places")
     add("--pool", choices=("speaker", "recording"), help="one place for each (default: speaker)")
-    add("--max_seconds", type=float, metavar="S", help="of a segment (default: 15)")
     add("--boundary", type=Path, help="GeoJSON to draw on the map")
 
 

@@ -12,6 +12,7 @@ from espnet_geo.errors import InputError
 from espnet_geo.formats.utterance import SETS, Utterance
 
 LEAST_PLACES = 3  # in the training set, for gates and heads to be trained
+LEAST_HELD_OUT = 9  # places, for a radius that holds nine times in ten
 HELD_OUT_BY = "held out by"  # among the choices of a dev or test directory
 # What a held-out set shares with the training set, and so cannot show.
 CLAIMS = {

@@ -4,12 +4,12 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import cache
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from pathlib import Path
 
 from espnet_geo.audio.opener import files_behind
-from espnet_geo.corpus import metadata, naming, unread
+from espnet_geo.corpus import metadata, naming, towns, unread
 from espnet_geo.corpus.drafts import ADVICE
 from espnet_geo.corpus.findings import Dropped, Findings
 from espnet_geo.corpus.options import CorpusOptions
@@ -38,6 +38,8 @@ class Corpus:
     choices: ReadingChoices  # how it was read
     dropped: list[Dropped] = field(default_factory=list)
     files: list[Path] = field(default_factory=list)  # the audio and features read
+    # Speech with a place and no text. If the corpus has no other, it is among the `utterances`.
+    untranscribed: list[Utterance] = field(default_factory=list)
 
 
 def import_corpus(
@@ -61,19 +63,74 @@ def import_corpus(
     if found.format in (KALDI, MANIFEST):
         refuse_unmatched("--interviewers", options.interviewers, {turn.speaker for turn in turns})
     turns = list(_without_interviewers(turns, options, findings))
-    turns = list(_normalised(turns, choices, findings))
     for turn in turns:
         turn.channel = turn.channel or options.channel
-    # A corpus may have no coordinates at all. Once it has some, a missing one is a fault.
-    if with_places and (found.places or speakers.has_coordinates or any(t.place for t in turns)):
-        places = metadata.PlaceTable(found.places, findings)
-        places.locate(turns, findings)
-        if guessed := [f"{name} as {place}" for name, place in places.guessed.items()]:
-            choices["placed by file name"] = f"{len(guessed)}, such as {', '.join(guessed[:3])}"
-        _check_places(turns, findings)
+    textless = [turn for turn in turns if not turn.text and with_places]
+    turns = list(_normalised(turns, choices, findings))
+    # Beside transcribed speech, a turn with no text is used if it is sound, and is no fault if not.
+    spare = Findings()
     if with_places:
+        has_coordinates = bool(found.places or speakers.has_coordinates)
+        is_placed = has_coordinates or any(t.place for t in textless) or towns.names_towns(textless)
+        if not turns and is_placed:
+            turns, textless = textless, []
+        choices |= _place(turns, found.places, has_coordinates, findings)
+        if textless and is_placed:
+            _place([*turns, *textless], found.places, True, spare)
         choices |= _unread_columns(findings, has_places=any(turn.place for turn in turns))
-    if found.format != KALDI:
+    settle = partial(_settled, is_kaldi=found.format == KALDI, audio_dir=audio_dir, nj=nj)
+    files: list[Path] = []
+    utterances = settle(turns, files, findings, options.skip_faulty, problem_list=problem_list)
+    if not utterances:
+        findings.raise_if_any(problem_list)
+        reasons = Counter(dropped.reason for dropped in findings.dropped)
+        advised = (f"{r} ({ADVICE[r]})" if r in ADVICE else r for r in reasons)
+        left_out = "".join(f"; left out: {reason}" for reason in advised)
+        raise InputError(f"{source}: holds no utterance{left_out}")
+    sound = (t for t in textless if t.place and not (spare.is_faulty(t) or findings.is_faulty(t)))
+    textless = [replace(turn, subset="") for turn in sound if turn.subset in ("", "train")]
+    untranscribed = settle(textless, files, spare, True, problem_list=None)
+    for turn in untranscribed if found.format != KALDI else ():  # apart from the others' ids
+        turn.id, turn.recording = f"{turn.id}u", f"{turn.recording}-untranscribed"
+    kept = (turn for turn in (*utterances, *untranscribed) if not turn.text)
+    used = {where for turn in kept for where in (turn.origin, turn.where)}
+    dropped = [own for own in findings.dropped if own.where not in used]
+    if untranscribed:
+        hours = sum(turn.seconds for turn in untranscribed) / 3600
+        choices["untranscribed, for the heads"] = f"{len(untranscribed):,} turns, {hours:.2f} h"
+    return Corpus(utterances, choices, dropped, files, untranscribed)
+
+
+def _place(
+    turns: Sequence[Utterance], table: Path | None, has_coordinates: bool, findings: Findings
+) -> ReadingChoices:
+    """A corpus may have no coordinates at all. Once it has some, a missing one is a fault."""
+    if not (has_coordinates or any(turn.place for turn in turns) or towns.names_towns(turns)):
+        return {}
+    choices, unplaced = {}, [turn for turn in turns if turn.place_name and not turn.place]
+    if unplaced and not table:
+        towns.place_by_name(turns, findings)
+        choices["placed by GeoNames"] = f"{len({turn.place_name for turn in unplaced})} names"
+    places = metadata.PlaceTable(table, findings)
+    places.locate(turns, findings)
+    if guessed := [f"{name} as {place}" for name, place in places.guessed.items()]:
+        choices["placed by file name"] = f"{len(guessed)}, such as {', '.join(guessed[:3])}"
+    _check_places(turns, findings)
+    return choices
+
+
+def _settled(
+    turns: list[Utterance],
+    files: list[Path],
+    findings: Findings,
+    skip_faulty: bool,
+    is_kaldi: bool,
+    audio_dir: Path,
+    nj: int,
+    problem_list: Path | None,
+) -> list[Utterance]:
+    """The sound turns, with their ids and 16 kHz audio. `files` gets all that was read."""
+    if not is_kaldi:
         naming.name_recordings([turn for turn in turns if turn.audio])
         naming.name_speakers(turns, findings)
         turns = list(_without_repeats(turns, findings))
@@ -81,28 +138,24 @@ def import_corpus(
     check_recordings(turns, findings)
     check_features(turns, findings)
     leaks = _check_own_split(turns, findings)
-    files = [path for audio in {turn.audio for turn in turns} for path in files_behind(audio)]
+    files += [path for audio in {turn.audio for turn in turns} for path in files_behind(audio)]
     files += archives_behind(turn.features for turn in turns)
 
     def sound_turns() -> list[Utterance]:
         sound = [t for t in turns if not findings.is_faulty(t) and (t.audio or t.features)]
-        if leaks or not sound or not options.skip_faulty:
+        if leaks or not skip_faulty:
             findings.raise_if_any(problem_list)
         return sound
 
     whole_files = all(turn.start == 0 and turn.end is None for turn in turns)
     convert_recordings(sound_turns(), audio_dir, nj, findings)
-    if not (utterances := sound_turns()):
-        reasons = Counter(dropped.reason for dropped in findings.dropped)
-        advised = (f"{r} ({ADVICE[r]})" if r in ADVICE else r for r in reasons)
-        left_out = "".join(f"; left out: {reason}" for reason in advised)
-        raise InputError(f"{source}: holds no utterance{left_out}")
-    if found.format != KALDI:
+    utterances = sound_turns()
+    if not is_kaldi:
         naming.name_turns(utterances)
     naming.order_for_kaldi(utterances)
     if whole_files:
         naming.name_recordings_as_utterances(utterances)
-    return Corpus(utterances, choices, findings.dropped, files)
+    return utterances
 
 
 def _all_choices(

@@ -50,7 +50,9 @@ def _time_columns(found: Collection[str]) -> dict[str, str]:
 
 
 def _header_lacks(found: Collection[str]) -> str:
-    needed = ["audio", "text", "speaker"]
+    # Speech with places needs no text, and then each recording may stand for its speaker.
+    is_placed = {"lat", "coordinates", "place", "code"} & {*found}
+    needed = ["audio"] if is_placed and "text" not in found else ["audio", "text", "speaker"]
     if ("lat" in found or "lon" in found) and "coordinates" not in found:
         needed += ["lat", "lon"]
     lacking = [name for name in needed if name not in found]
@@ -99,13 +101,20 @@ def read_manifest(
 
     sheet, turns, speaker = Sheet(path, columns), [], cache(clean_text)
     times, findings.unread[path] = _time_columns(sheet.found), sheet.unread()
+    if "text" not in sheet.found and (suspects := unread.like_text(findings.unread[path])):
+        raise InputError(
+            f"{path}: has no `text` column, but {unread.listed(suspects)} may hold the words; "
+            "call it `text`, or remove it to train only a locator"
+        )
     begun: set[Source | None] = set()
     for where, row in sheet.rows(findings):
         with findings.at(where):
-            if "audio" not in row or "speaker" not in row:
+            if "audio" not in row or ("speaker" not in row and "speaker" in sheet.found):
                 raise InputError("fill in both `audio` and `speaker`")
             turn = Utterance("", *recording(row["audio"]), text=row.get("text", ""), origin=where)
-            turn.speaker = speaker(row["speaker"])
+            turn.speaker = speaker(
+                row.get("speaker") or row["audio"].rpartition(".")[0] or row["audio"]
+            )
             turns.append(turn)
             if times:
                 with findings.on(turn):

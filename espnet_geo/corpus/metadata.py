@@ -298,6 +298,5 @@ class PlaceTable:
                 f"{turn.speaker} in {turn.recording} has no place; "
                 "give lat and lon, or a place's name, in the corpus or in a --speakers table"
             )
-        fix = f"add it to {self.path}" if self.path else "give a table of them with --places"
         hint = nearest(turn.place_name, (name for column, name in self._rows if column == "place"))
-        return f"the place {turn.place_name!r} has no coordinates; {fix}{hint}"
+        return f"the place {turn.place_name!r} has no coordinates; add it to {self.path}{hint}"

@@ -7,6 +7,7 @@ from espnet_geo.corpus.join import join_turns
 from espnet_geo.corpus.options import CorpusOptions
 from espnet_geo.corpus.provenance import Provenance, summary
 from espnet_geo.corpus.report import DROPPED, REPORT, write_corpus_report, write_dropped
+from espnet_geo.corpus.sources import UNTRANSCRIBED_DIR
 from espnet_geo.errors import InputError
 from espnet_geo.files import OWNER_MARK
 from espnet_geo.formats import kaldi
@@ -31,6 +32,8 @@ def prepare(
     if (folder / "audio").is_dir():
         (folder / "audio" / OWNER_MARK).touch()  # so that it is never taken for a corpus's own
     kaldi.write_directory(folder, utterances)
+    if corpus.untranscribed:
+        kaldi.write_directory(folder / UNTRANSCRIBED_DIR, corpus.untranscribed)
     provenance.write(folder)
     write_dropped(folder / "report" / DROPPED, corpus.dropped)
     sets = group_by(utterances, lambda utterance: utterance.subset or "all")

@@ -15,10 +15,13 @@ from espnet_geo.corpus.options import CorpusOptions
 from espnet_geo.corpus.transcripts import FORMATS, TranscriptReader, find_transcripts
 from espnet_geo.errors import InputError
 from espnet_geo.formats import kaldi, pairing, sheets
+from espnet_geo.formats.tiers import FIRST_VOICE
 from espnet_geo.formats.utterance import SET_NAMES, Utterance
 from espnet_geo.grouping import group_by
+from espnet_geo.text import clean_text
 
-KALDI, MANIFEST = "Kaldi", "manifest"
+KALDI, MANIFEST, RECORDINGS = "Kaldi", "manifest", "recordings"
+UNTRANSCRIBED_DIR = "untranscribed"  # in a Kaldi directory: speech that has only a place
 _BESIDE_FOLIA = ("*.eaf", "*.TextGrid")
 ReadingChoices = dict[str, str]
 
@@ -46,6 +49,33 @@ def _list_untranscribed(paths: Iterable[Path], used: Collection[Path], findings:
         with suppress(InputError):
             seconds = duration_of(path)
         findings.dropped.append(Dropped(UNTRANSCRIBED, str(path), 1, seconds))
+
+
+def _has_places(folder: Path, options: CorpusOptions) -> bool:
+    tables = (
+        options.speakers,
+        options.places,
+        _table_in(folder, "speakers"),
+        _table_in(folder, "places"),
+    )
+    return any(tables)
+
+
+def _whole_recordings(
+    paths: Iterable[Path], root: Path, speakers: SpeakerTable, findings: Findings
+) -> Iterator[Utterance]:
+    """Each as a turn with no text, of the one who speaks most in it."""
+    for path in paths:
+        relative = path.relative_to(root) if path.is_relative_to(root) else Path(path.name)
+        keys = [str(relative), str(relative.with_suffix("")), path.name, path.stem]
+        turn = Utterance("", clean_text(path.stem), path.absolute(), origin=str(path))
+        with findings.on(turn):
+            row = speakers.row_for(keys, speakers.sole_speaker(keys) or [FIRST_VOICE])
+            turn.speaker = clean_text(row.get("speaker", FIRST_VOICE))
+            if turn.speaker == FIRST_VOICE:
+                turn.speaker = clean_text(keys[1].replace("/", "_"))
+            describe([turn], row)
+        yield turn
 
 
 def _unused(path: Path, used: set[str], reason: str) -> list[Dropped]:
@@ -77,10 +107,13 @@ class CorpusFiles:
             form, files = MANIFEST, [table]
         elif files := find_transcripts(source, options.include):
             form = " and ".join(sorted({FORMATS[path.suffix.lower()] for path in files}))
+        elif source.is_dir() and not options.include and _has_places(source, options):
+            form, files = RECORDINGS, []
         else:
             raise InputError(
                 f"{source}: holds no wav.scp, feats.scp or manifest, and no FoLiA, ELAN or Praat "
-                f"file{f' that matches {options.include}' if options.include else ''}"
+                f"file{f' that matches {options.include}' if options.include else ''}; "
+                "to train a locator on mere recordings, give their places with --speakers"
             )
         idle = {
             KALDI: ("tiers", "layer", "include", "audio_dir"),
@@ -100,7 +133,8 @@ class CorpusFiles:
         """The files that describe the corpus, transcripts aside."""
         tables = [path for path in (self.speakers, self.places) if path]
         if self.format == KALDI:
-            return tables + [path for folder in self.files for path in kaldi.table_files(folder)]
+            folders = (own for folder in self.files for own in (folder, folder / UNTRANSCRIBED_DIR))
+            return tables + [path for folder in folders for path in kaldi.table_files(folder)]
         return tables + (self.files if self.format == MANIFEST else [])
 
     def searched(self, options: CorpusOptions) -> Iterator[Path]:
@@ -130,6 +164,11 @@ class CorpusFiles:
             reader = TranscriptReader(self.source, options, speakers, findings)
             turns = reader.read(self.files, nj)
             _list_untranscribed(self.searched(options), reader.audio, findings)
+            if with_places and not options.include and (self.speakers or self.places):
+                bare = pairing.audio_without(self.searched(options), reader.audio - reader.drafted)
+                turns += _whole_recordings(
+                    bare, options.audio_dir or self.source, speakers, findings
+                )
             if self.format == "FoLiA" and not options.include:
                 others = [p for kind in _BESIDE_FOLIA for p in find_transcripts(self.source, kind)]
                 findings.dropped += [Dropped("file beside FoLiA", str(path), 0) for path in others]
@@ -148,6 +187,8 @@ class CorpusFiles:
         for folder in self.files:
             faults = len(findings.messages)
             read = kaldi.read_labelled(folder, findings, with_places)
+            if with_places and kaldi.is_directory(folder / UNTRANSCRIBED_DIR):
+                read += kaldi.read_labelled(folder / UNTRANSCRIBED_DIR, findings)
             if is_split and with_places:
                 for turn in read:
                     turn.subset = SET_NAMES[folder.name]

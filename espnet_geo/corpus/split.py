@@ -165,6 +165,13 @@ def find_leaks(
                 problems.add(f"{shared} is in both {other} and {name}; keep it in one")
 
 
+def apart_from(turns: Sequence[Utterance], held_out: Sequence[Utterance], unit: Unit) -> Group:
+    """The turns that may be trained on without a leak."""
+    unit = Unit.RECORDING if unit is Unit.STRETCH else unit
+    taken = {tie for first, *_ in _alike(held_out) for tie in _ties(first, unit)}
+    return [turn for turn in turns if taken.isdisjoint(_ties(turn, unit))]
+
+
 def refuse_leaks(sets: Mapping[str, Sequence[Utterance]], unit: Unit = Unit.PLACE) -> None:
     problems = Problems()
     find_leaks(sets, problems, unit)

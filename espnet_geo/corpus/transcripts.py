@@ -60,10 +60,17 @@ class TranscriptReader:
         self._finder = AudioFinder(options.audio_dir or (source if source.is_dir() else None))
         self._paired: dict[Path, Annotation] = {}
         self.audio: set[Path] = set()  # all that has a transcript, even an empty one
+        self._corrected: set[Path] = set()
+        self._drafts: set[Path] = set()
         self._slots: set[str] = set()
         self.has_gcnd = False
         self.layers: set[str] = set()
         self.tiers: set[str] = set()
+
+    @property
+    def drafted(self) -> set[Path]:
+        """The audio that has nothing but uncorrected drafts."""
+        return self._drafts - self._corrected
 
     def read(self, paths: Sequence[Path], nj: int) -> list[Utterance]:
         annotations: list[Annotation] = []
@@ -146,13 +153,15 @@ class TranscriptReader:
         keys = [str(relative), stem, relative.name, annotation.recording]
         if annotation.is_output and not _has_text(annotation):
             with suppress(InputError):  # nothing is lost if its audio is gone
-                self.audio.add(self._pair(annotation, keys)[0])
+                self._drafts.add(draft_of := self._pair(annotation, keys)[0])
+                self.audio.add(draft_of)
             return
         audio, offset = None, 0.0
         with self._findings.at(annotation.path):
             audio, offset = self._pair(annotation, keys)
             keys += [audio.name, audio.stem]
             self.audio.add(audio)
+            self._corrected.add(audio)
         if audio:
             refuse_other_audio(annotation, audio)
         if not (chosen := self._tiers(annotation, keys)):

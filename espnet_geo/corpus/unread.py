@@ -1,4 +1,4 @@
-"""A table's columns that are not read, though they look like coordinates or times."""
+"""A table's columns that are not read, though they look like coordinates, times or text."""
 
 import re
 from collections.abc import Sequence
@@ -21,6 +21,7 @@ _COORDINATE_HEADING = re.compile(
 _DEGREES = re.compile(r"-?1?\d?\d[.,]\d\d+")
 _WITH_DEGREE_SIGN = re.compile(r"[-NSEW ]*\d[\d.,]* ?°.*[\d'\"NSEWOBL]")
 _TIME_HEADING = re.compile(r"start|begin|end|stop|onset|[xt]m(in|ax)|from$|to$|time(s|code)")
+_TEXT_HEADING = re.compile(r"te[xk]s?t|transcr|ortho|words|utter|phrase|senten", re.IGNORECASE)
 _TIME_CELL = re.compile(r"\d[\d\s:;.,'\"hms>\u2013-]*")
 SAMPLED_RECORDINGS = 20
 # Headings with their cells, in the first rows.
@@ -46,6 +47,16 @@ def like_coordinates(columns: Unread) -> list[str]:
         if all(map(_DEGREES.fullmatch, _filled(lats + lons))):
             suspects += [first, second]
     return suspects
+
+
+def like_text(columns: Unread) -> list[str]:
+    """Remarks differ less from row to row than what was said does."""
+    return [
+        heading
+        for heading, cells in columns
+        if _TEXT_HEADING.search(heading)
+        or 2 * len({cell for cell in cells if len(cell.split()) > 3}) > len(cells)
+    ]
 
 
 def _lie_in(turns: Sequence[Utterance], starts: Sequence[str], ends: Sequence[str]) -> bool:

@@ -14,13 +14,14 @@ from espnet_geo.errors import InputError, Problems
 from espnet_geo.files import short_digest, write_json
 from espnet_geo.formats import kaldi
 from espnet_geo.formats.utterance import Utterance
+from espnet_geo.geo.places import OK
 from espnet_geo.progress import progress
 from espnet_geo.text import clean_text
 from espnet_geo.versions import versions
 
 # Speech is read, sorted by length and decoded in windows of about ten minutes.
 WINDOW_VALUES = 10_000_000
-_TABLES = ("token", "token_int", "score", "coords", "radius", "skipped", "text")
+_TABLES = ("token", "token_int", "score", "coords", "radius", "status", "skipped", "text")
 
 log = logging.getLogger(__name__)
 Speech = Iterable[tuple[str, np.ndarray]]
@@ -42,8 +43,8 @@ def given_locations(
     table, problems, locations = kaldi.Table(utt2coords), Problems(), {}
     for key in ids:
         with problems.at(f"{utt2coords}: {key}"):
-            locations[key] = Location(kaldi.place_in(table, key))
-            bundle.bounds.check(locations[key].place)
+            bundle.bounds.check(place := kaldi.place_in(table, key))
+            locations[key] = Location(place)
     problems.raise_if_any()
     return locations
 
@@ -110,6 +111,8 @@ def write_results(
             first.setdefault("skipped", {})[key] = transcript.skipped
         if two_pass and transcript.place:
             first["coords"][key] = transcript.place
+        if transcript.status != OK:
+            first.setdefault("status", {})[key] = transcript.status
         if transcript.radius_km:
             first.setdefault("radius", {})[key] = transcript.radius_km
         for rank, (ids, score) in enumerate(transcript.hypotheses, 1):
@@ -121,6 +124,8 @@ def write_results(
             }
             for name, line in lines.items():
                 ranks[rank].setdefault(name, {})[key] = line
+    if unplaced := first.get("status"):
+        log.warning(f"{len(unplaced)} utterances got no place; 1best_recog/status says why")
     # What an earlier run left would pass for a result of this one.
     for name in _TABLES:
         for stale in folder.glob(f"*[0-9]best_recog/{name}"):

@@ -37,10 +37,10 @@ def _spelt(
     return ids, spelt
 
 
-def _forced(recognizer: Recognizer, batch: EncodedBatch, texts: Sequence[list[int]]) -> Trace:
+def _forced(backbone: Backbone, batch: EncodedBatch, texts: Sequence[list[int]]) -> Trace:
     """The decoder's steps through the texts."""
-    backbone, (rows, lengths) = recognizer.bundle.backbone, padded(batch.encoded)
-    decoder = backbone.decoder(recognizer.adapted(batch.gates), rows, lengths)
+    rows, lengths = padded(batch.encoded)
+    decoder = backbone.decoder(batch.model, rows, lengths)
     decoder.trace = trace = Trace(len(texts), backbone.alignment_heads)
     _, sos, eos, *_ = backbone.vocabulary
     framed = [lengths.new_tensor([sos, *ids, eos]) for ids in texts]
@@ -65,9 +65,7 @@ def align(
     for batch in recognizer.encode(speech, locations, {}):
         spellings = [_spelt(backbone, texts[index]) for index in batch.indices]
         spellings = [own if len(own[0]) <= most else ([], []) for own in spellings]
-        trace = (
-            None if backbone.has_ctc else _forced(recognizer, batch, [ids for ids, _ in spellings])
-        )
+        trace = None if backbone.has_ctc else _forced(backbone, batch, [i for i, _ in spellings])
         for row, (index, (ids, spelt)) in enumerate(zip(batch.indices, spellings, strict=True)):
             known = [number for number, (_, positions) in enumerate(spelt) if positions]
             own = [spelt[number] for number in known]

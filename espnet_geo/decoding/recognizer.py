@@ -6,7 +6,9 @@ import os
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
+from random import Random
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,19 +16,22 @@ import torch
 from torch import Tensor
 
 from espnet_geo.audio import vad
+from espnet_geo.audio.level import at_usual_level
 from espnet_geo.audio.reading import as_samples, read_stretch, seekable
+from espnet_geo.audio.waveform import SAMPLE_RATE, InMemory, resampled
 from espnet_geo.backbones.base import padded
 from espnet_geo.bundle import Bundle
 from espnet_geo.decoding import hotwords, word_times
-from espnet_geo.decoding.locator import Location, Locator, usable_features
+from espnet_geo.decoding.locator import NOWHERE, Location, Locator, usable_features
 from espnet_geo.decoding.loops import length_before_loop
 from espnet_geo.decoding.options import SearchOptions
 from espnet_geo.decoding.search import Hypothesis, beam_search, greedy_ctc
 from espnet_geo.errors import InputError, refuse_unknown
 from espnet_geo.formats.annotation import Word
-from espnet_geo.geo.notation import parse_place
-from espnet_geo.geo.places import Place
-from espnet_geo.nn.adapters import Gates
+from espnet_geo.geo.gazetteer import place_given
+from espnet_geo.geo.places import OK, Place
+from espnet_geo.grouping import group_by
+from espnet_geo.nn.adapters import Adapters, Gates
 from espnet_geo.nn.device import batch_memory
 from espnet_geo.nn.scorers.cached_decoder import CachedDecoder
 from espnet_geo.nn.scorers.trace import Trace
@@ -34,8 +39,9 @@ from espnet_geo.nn.scorers.trace import Trace
 # Whisper writes a few words for silence or noise. Such a result is checked with the VAD.
 NO_SPEECH_PROB, FEW_TOKENS, FEW_TOKENS_A_SECOND = 0.05, 8, 2.5
 NO_SPEECH = "no speech"
+WHOLE_SECONDS = 30.0  # up to this, `locate` hears audio in one piece
 Audio = str | os.PathLike[str] | np.ndarray | Tensor
-LatLon = tuple[float, float]
+GivenPlace = tuple[float, float] | str  # a latitude and a longitude, or a town
 Locations = Sequence[Location | None]  # None only for speech that is unusable
 
 
@@ -45,15 +51,16 @@ class Transcript:
     place: Place | None = None  # given or predicted
     hypotheses: tuple[Hypothesis, ...] = ()  # best first
     skipped: str | None = None  # why there is no result
-    radius_km: float | None = None  # from the distribution head
+    radius_km: float | None = None  # from a head that gives one
     words: tuple[Word, ...] = ()  # if asked for
     is_cut: bool = False  # it ran into a loop, so speech after its end may have no text
+    status: str = OK  # or why no place could be predicted
 
 
 class EncodedBatch(NamedTuple):
     indices: list[int]
     encoded: list[Tensor]
-    gates: Gates
+    model: Any  # with the adapters for these utterances
     locations: list[Location]  # empty if there are none
 
 
@@ -63,12 +70,18 @@ class _Found(NamedTuple):
     row: int = 0  # in that decoder's batch
 
 
+def _adapted(model: Any, adapters: Adapters | None, gates: Gates, rows: slice = slice(None)) -> Any:
+    """The model with the adapters on, for those rows of a batch."""
+    own = [None if gate is None else gate[rows] for gate in gates]
+    return adapters.bind(model, own) if adapters else model
+
+
 class Recognizer:
     """Safe to share between threads."""
 
     def __init__(self, bundle: Bundle, head: str | None = None, **search: Any) -> None:
         """`search` holds fields of SearchOptions, which override the bundle's."""
-        self.bundle, self.head = bundle, head or (bundle.default_head if bundle.heads else None)
+        self.bundle, self.head = bundle, head
         if head:
             Locator(bundle, head)  # refuses one that is absent
         self._backbone = backbone = bundle.backbone
@@ -111,12 +124,12 @@ class Recognizer:
         )
 
     def transcribe(
-        self, audio: Audio, sample_rate: int | None = None, place: LatLon | None = None
+        self, audio: Audio, sample_rate: int | None = None, place: GivenPlace | None = None
     ) -> Transcript:
         """Transcribe one utterance.
 
-        `audio` is a file, or samples at `sample_rate`. `place` is a latitude and a longitude,
-        and without it the place is predicted.
+        `audio` is a file, or samples at `sample_rate`. `place` is a latitude and a longitude
+        or a town, and without it the place is predicted.
         """
         return self.transcribe_all([audio], sample_rate, None if place is None else [place])[0]
 
@@ -124,7 +137,7 @@ class Recognizer:
         self,
         audios: Sequence[Audio],
         sample_rate: int | None = None,
-        places: Sequence[LatLon] | None = None,
+        places: Sequence[GivenPlace] | None = None,
         speakers: Sequence[Hashable] | None = None,
     ) -> list[Transcript]:
         """As `transcribe`, batched. Utterances with one label in `speakers` get one place."""
@@ -138,12 +151,35 @@ class Recognizer:
         samples = [self._samples(audio, sample_rate) for audio in audios]
         locations: Locations | None = None
         if places is not None:
-            locations = [Location(parse_place(*place)) for place in places]
+            locations = [Location(place_given(place, self.bundle.bounds)) for place in places]
         elif speakers is not None:
             pooled = self.locator.pooled(zip(speakers, samples, strict=True))
             locations = [pooled.get(speaker) for speaker in speakers]
         transcripts = dict(self.decode(samples, locations))
         return [transcripts[index] for index in range(len(samples))]
+
+    def locate(self, audio: Audio | Sequence[Audio], sample_rate: int | None = None) -> Location:
+        """Place one speaker, with no decoding. `audio` is of any length, or a list of such."""
+        locator = Locator(self.bundle, self.head, for_speakers=True)
+        if locator.failure:
+            raise InputError(locator.failure)
+        audios = [audio] if isinstance(audio, str | os.PathLike | np.ndarray | Tensor) else audio
+        speech = (part for own in audios for part in self._excerpts(own, sample_rate))
+        return locator.pooled((0, samples) for samples in speech).get(0, NOWHERE)
+
+    def _excerpts(self, audio: Audio, sample_rate: int | None) -> Iterator[np.ndarray]:
+        """At the usual level. Of a long recording, they are its speech in a random order."""
+        samples, rate = self._samples(audio, sample_rate), self._backbone.sample_rate or 0
+        if np.isfinite(samples).all() and not self.bundle.keeps_level:
+            samples = at_usual_level(samples, rate)
+        seconds = min(WHOLE_SECONDS, self._backbone.max_seconds)
+        if len(samples) <= seconds * rate:
+            yield samples
+            return
+        sound = InMemory(resampled(samples, rate, SAMPLE_RATE), SAMPLE_RATE)
+        [spans] = vad.sample_speech([sound], (0, sound.seconds), seconds)
+        for start, end in Random(0).sample(spans, len(spans)):
+            yield samples[round(start * rate) :][: int((end - start) * rate)]
 
     @cached_property
     def settings(self) -> dict[str, Any]:
@@ -151,7 +187,7 @@ class Recognizer:
         search = {name: value for name, value in vars(self.options).items() if name != "batch_size"}
         model = {"model": self.bundle.fingerprint, "precision": self._backbone.precision}
         model["backbone_settings"] = self.bundle.backbone_settings
-        return model | {"head": self.head} | search
+        return model | {"head": self.head or self.bundle.default_head} | search
 
     @property
     def locator(self) -> Locator:
@@ -164,12 +200,12 @@ class Recognizer:
         """Yield (index, result) as batches finish. Takes mono samples at the model's rate."""
         skipped: dict[int, str] = {}
         for batch in self.encode(speech, locations, skipped):
-            results = self._search(batch.encoded, batch.gates, self.options, timed)
+            results = self._search(batch.encoded, batch.model, self.options, timed)
             for row, (index, found) in enumerate(zip(batch.indices, results, strict=True)):
                 result = self._transcript(found, batch.encoded[row], speech[index], timed)
                 if batch.locations and result.skipped != NO_SPEECH:
-                    place, radius_km, _ = batch.locations[row]
-                    result = replace(result, place=place, radius_km=radius_km)
+                    place, radius_km, _, status, _ = batch.locations[row]
+                    result = replace(result, place=place, radius_km=radius_km, status=status)
                 yield index, result
         yield from ((index, Transcript(skipped=why)) for index, why in skipped.items())
 
@@ -185,17 +221,23 @@ class Recognizer:
                 skipped[index] = usable
             else:
                 features[index] = usable
-        batches = (self._encode_batch(own, features, locations) for own in self._batches(features))
+        parts = (
+            self._encode_batch(own, features, speech, locations) for own in self._batches(features)
+        )
+        batches = chain.from_iterable(parts)
         if not (self._backbone.awaits_language and features):
             return batches
         encoded = list(batches)
         self._backbone.find_language([row for batch in encoded for row in batch.encoded])
         return encoded
 
-    def gates(self, places: Sequence[Place] | None) -> Gates:
-        adapters = self.bundle.adapters
+    def _adapters_at(self, places: Sequence[Place]) -> Adapters | None:
+        bundle = self.bundle
+        return bundle.plain_adapters if bundle.needs_place and not places else bundle.adapters
+
+    def gates(self, places: Sequence[Place]) -> Gates:
         coords = self.bundle.coords(places) if places and self.bundle.needs_place else None
-        return adapters.gates(coords) if adapters else []
+        return adapters.gates(coords) if (adapters := self._adapters_at(places)) else []
 
     def _samples(self, audio: Audio, sample_rate: int | None) -> np.ndarray:
         if (rate := self._backbone.sample_rate) is None:
@@ -220,20 +262,32 @@ class Recognizer:
             del order[:size]
 
     def _encode_batch(
-        self, indices: list[int], by_index: dict[int, Tensor], known: Locations | None
-    ) -> EncodedBatch:
-        features = [by_index[index] for index in indices]
-        frames = self._backbone.subsample_all(features)
-        locations = [location for index in indices if known and (location := known[index])]
-        if not known and (self.bundle.needs_place or self.bundle.heads):
-            locations = self.locator.each(frames)
-        gates = self.gates([location.place for location in locations])
-        if self.bundle.adapters and self.bundle.adapters.front_end:
-            frames = self._backbone.subsample_all(features, self.adapted(gates))
-        encoded: list[Tensor] = []
-        for rows in self._backbone.encoder_batches(frames):
-            encoded += self._backbone.encode(self.adapted(gates, rows), frames[rows])
-        return EncodedBatch(indices, encoded, gates, locations)
+        self,
+        indices: list[int],
+        features: dict[int, Tensor],
+        speech: Sequence[np.ndarray],
+        known: Locations | None,
+    ) -> Iterator[EncodedBatch]:
+        """One batch for the speech that has a place to adapt to, and one for the rest."""
+        backbone, bundle = self._backbone, self.bundle
+        subsampled = backbone.subsample_all([features[index] for index in indices])
+        found = [known[index] or NOWHERE for index in indices] if known else []
+        if not known and (bundle.needs_place or bundle.heads):
+            found = self.locator.each(subsampled, [speech[index] for index in indices])
+        at = [own.adapted_at for own in found] if bundle.needs_place else [None] * len(indices)
+        for rows in group_by(range(len(indices)), lambda row: at[row] is None).values():
+            own, places = [indices[row] for row in rows], [p for row in rows if (p := at[row])]
+            adapters = self._adapters_at(places)
+            gates = self.gates(places)
+            model = _adapted(backbone.model, adapters, gates)
+            frames, encoded = [subsampled[row] for row in rows], []
+            if adapters and adapters.front_end:
+                frames = backbone.subsample_all([features[index] for index in own], model)
+            for part in backbone.encoder_batches(frames):
+                encoded += backbone.encode(
+                    _adapted(backbone.model, adapters, gates, part), frames[part]
+                )
+            yield EncodedBatch(own, encoded, model, [found[row] for row in rows] if found else [])
 
     def _transcript(
         self, found: _Found, encoded: Tensor, speech: np.ndarray, timed: bool
@@ -263,20 +317,14 @@ class Recognizer:
         length = length_before_loop(ids, never_ended=len(ids) == vocabulary.most_steps)
         return Hypothesis(ids[:length], hypothesis.score)
 
-    def adapted(self, gates: Gates, rows: slice = slice(None)) -> Any:
-        """The model with its adapters on, for those rows of a batch."""
-        adapters, model = self.bundle.adapters, self._backbone.model
-        own = [None if gate is None else gate[rows] for gate in gates]
-        return adapters.bind(model, own) if adapters else model
-
     def _search(
-        self, encoded: list[Tensor], gates: Gates, options: SearchOptions, timed: bool
+        self, encoded: list[Tensor], model: Any, options: SearchOptions, timed: bool
     ) -> list[_Found]:
         backbone, vocabulary = self._backbone, self._backbone.vocabulary
         if options.greedy:
             return [_Found([greedy_ctc(backbone.ctc_logits(x), vocabulary)]) for x in encoded]
         rows, lengths = padded(encoded)
-        scorers = backbone.scorers(self.adapted(gates), rows, lengths, options.ctc_weight)
+        scorers = backbone.scorers(model, rows, lengths, options.ctc_weight)
         decoder = next((own for _, own in scorers.full if isinstance(own, CachedDecoder)), None)
         if decoder and timed and not backbone.has_ctc:
             decoder.trace = Trace(len(encoded), backbone.alignment_heads)
@@ -287,6 +335,6 @@ class Recognizer:
         # As ESPnet does, try again with a lower minimum where nothing was long enough.
         if options.minlenratio >= 0.1 and not all(nbests):
             lower = replace(options, minlenratio=options.minlenratio - 0.1)
-            pairs = zip(results, self._search(encoded, gates, lower, timed), strict=True)
+            pairs = zip(results, self._search(encoded, model, lower, timed), strict=True)
             return [first if first.nbest else retried for first, retried in pairs]
         return results

@@ -172,9 +172,10 @@ def _label(utterance: Utterance, table: Table, name: str) -> None:
 def read_labelled(folder: Path, problems: Problems, with_places: bool = True) -> list[Utterance]:
     """An utterance with a faulty line is reported and left out."""
     utterances = {u.id: u for u in read_speech(folder, problems)}
-    faulty = set()
+    is_placed = with_places and table_files(folder, ("utt2coords", "utt2place"))
+    required, faulty = ("utt2spk",) if is_placed else ("text", "utt2spk"), set()
     for name in LABEL_TABLES if with_places else ("text", "utt2spk"):
-        if name in ("text", "utt2spk") or (folder / name).exists():
+        if name in required or (folder / name).exists():
             table = Table(folder / name, problems)
             for utterance in utterances.values():
                 try:

@@ -15,7 +15,7 @@ SET_NAMES = {name: name for name in SETS} | {
 }  # fmt: skip
 SPEED_PREFIX = re.compile(r"^sp\d+(\.\d+)?-")
 
-_TRACK_SUFFIX = re.compile(r"(-ch\d+|-joined\d+|-faster\d+)+$")
+_TRACK_SUFFIX = re.compile(r"(-ch\d+|-joined\d+|-faster\d+|-untranscribed)+$")
 
 
 @dataclass(slots=True)

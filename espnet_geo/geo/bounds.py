@@ -57,16 +57,27 @@ class Bounds:
         lats, lons = np.clip(lats + self.lat, -90, 90), unwrap(lons + self.lon)
         return [Place(*pair) for pair in np.stack([lats, lons], axis=1).round(5).tolist()]
 
-    def check(self, place: Place) -> None:
-        """Refuse a place so far outside the box that its gates would mean nothing."""
-        if np.abs(self.scale([place])).max() <= 1:
-            return
+    def nearest_to(self, place: Place) -> Place:
+        """Inside the box."""
+        coords = self.scale([place])
+        return place if np.abs(coords).max() <= 1 else self.unscale(coords.clip(-1, 1))[0]
+
+    @property
+    def _reach_km(self) -> float:
         middle, *corners = self.unscale(np.array([[0, 0], [1, 1], [-1, 1]]))
-        reach_km = 2 * max(distance_km(middle, corner) for corner in corners)
-        refuse_swapped(place, middle, reach_km)
-        if (distance := distance_km(place, middle)) > reach_km + FAR_KM:
+        return 2 * max(distance_km(middle, corner) for corner in corners)
+
+    def reaches(self, place: Place) -> bool:
+        """Whether its gates would mean anything."""
+        is_inside = np.abs(self.scale([place])).max() <= 1
+        return is_inside or distance_km(place, Place(self.lat, self.lon)) <= self._reach_km + FAR_KM
+
+    def check(self, place: Place) -> None:
+        if not self.reaches(place):
+            refuse_swapped(place, middle := Place(self.lat, self.lon), self._reach_km)
             raise InputError(
-                f"`{place}` is {distance:.0f} km from the model's area ({self}); give a nearer one"
+                f"`{place}` is {distance_km(place, middle):.0f} km from the model's area ({self}); "
+                "give a nearer one"
             )
 
     def __str__(self) -> str:

@@ -13,10 +13,12 @@ from espnet_geo.errors import InputError
 FAR_KM = 500.0
 KM_PER_DEGREE = math.radians(EARTH_RADIUS)
 CAUTION = (
-    "A predicted place is an estimate of how the speech sounds, not of where anyone lives. It is "
-    "limited to the model's area: speech from elsewhere is put inside it too, with too small a "
-    "radius. A place is personal data."
+    "A predicted place is an estimate of how the speech sounds, not of where anyone lives. It "
+    "always lies among the model's training places, even for like speech from beyond them. "
+    "A place is personal data."
 )
+OK, UNFAMILIAR = "ok", "unfamiliar"
+UNRELIABLE = "unreliable"  # the head did no better than always guessing the centre
 
 
 class Place(NamedTuple):
@@ -56,6 +58,12 @@ def unwrap(lons: np.ndarray, meridian: float = 0.0) -> np.ndarray:
 def unit_vectors(places: Places) -> np.ndarray:
     lat, lon = np.radians(np.array(list(places), float).reshape(-1, 2)).T
     return np.stack([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)], axis=1)
+
+
+def from_unit_vectors(vectors: np.ndarray) -> list[Place]:
+    x, y, z = vectors.T
+    degrees = np.degrees([np.arctan2(z, np.hypot(x, y)), np.arctan2(y, x)]).round(5)
+    return [Place(*pair) for pair in degrees.T.tolist()]
 
 
 def centre(places: Collection[Place]) -> Place:

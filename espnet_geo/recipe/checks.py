@@ -18,8 +18,9 @@ from espnet_geo.nn.weights import count_parameters
 from espnet_geo.recipe.config import Candidate, Section
 from espnet_geo.recipe.experiment import Experiment
 from espnet_geo.recipe.forecast import log_forecast
+from espnet_geo.recipe.planning import cache_folder
 from espnet_geo.recipe.stages.features import first_backbone
-from espnet_geo.recipe.stages.heads import cache_folder, early_block
+from espnet_geo.recipe.stages.heads import early_block
 from espnet_geo.recipe.training import untrained_adapters
 from espnet_geo.training import task
 from espnet_geo.training.schedule import check_schedule
@@ -42,7 +43,7 @@ def _check_space(
         (3, run.features, 4 * bins * sum(frames.values())),
         (4, run.exp / "backbone", weights * (1 if run.backbone else TRAINING_COPIES)),
         (5, run.exp / "finetuned", weights * (TRAINING_COPIES if run.config.finetunes else 1)),
-        *((8, cache_folder(run, is_early), cache) for is_early in (False, True)),
+        *((8, cache_folder(run, is_early), cache) for is_early in (False, True) if run.has_places),
         (11, run.exp / "model", weights),
     ]
     coming = ((folder, size) for stage, folder, size in needs if stage in stages)

@@ -14,7 +14,7 @@ from espnet_geo.corpus.join import check_length
 from espnet_geo.decoding.options import SearchOptions
 from espnet_geo.errors import InputError, first_line, nearest, refuse_unknown
 from espnet_geo.files import read_mapping
-from espnet_geo.nn.heads import HEADS
+from espnet_geo.nn.heads import NEURAL_HEADS
 from espnet_geo.training.schedule import HeadSchedule
 
 Section = dict[str, Any]
@@ -200,7 +200,7 @@ def _check(config: Config) -> None:
     for name, seed in (("seed", config.seed), ("data_seed", config.data_seed)):
         if not 0 <= seed < 2**31:
             raise InputError(f"{name} is {seed}; give 0 to {2**31 - 1}")
-    for head in map(config.schedule_of, HEADS):
+    for head in map(config.schedule_of, NEURAL_HEADS):
         least = min(head.max_epoch, head.batch_size, head.lr, head.warmup_steps, head.min_seconds)
         if least <= 0 or head.weight_decay < 0 or head.min_seconds > head.max_seconds:
             raise InputError("a head's settings must be positive, with min_seconds the lesser")

@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from espnet_geo.backbones.espnet.files import SAVED_FILES
 from espnet_geo.corpus.options import CorpusOptions
+from espnet_geo.corpus.sources import UNTRANSCRIBED_DIR
 from espnet_geo.errors import InputError
 from espnet_geo.files import read_text
+from espnet_geo.formats.kaldi import is_directory
 from espnet_geo.nn.heads import HEADS
 from espnet_geo.recipe.config import PLAIN_NAME, Config
 from espnet_geo.versions import versions
@@ -47,7 +49,10 @@ class Experiment:
     baselines: Sequence[Pretrained] = ()
     language: str | None = None
     decoder: str | None = None
-    has_places: bool = True  # enough to learn from; known once the corpus is split
+    # These are known once the corpus is split.
+    has_text: bool = True
+    has_places: bool = True  # enough of the transcribed speech to learn gates from
+    can_locate: bool = True  # enough of any speech to check a head by cross-validation
 
     def __post_init__(self) -> None:
         if not PLAIN_NAME.fullmatch(self.name):
@@ -112,6 +117,15 @@ class Experiment:
         return ("train", "dev", *(() if self.backbone else STANDARD_SETS))
 
     @property
+    def has_heads(self) -> bool:
+        return self.has_places or self.can_locate
+
+    @property
+    def untranscribed(self) -> list[Path]:
+        """The directory of speech that has only a place, if there is one."""
+        return list(filter(is_directory, [self.data / UNTRANSCRIBED_DIR]))
+
+    @property
     def workflow(self) -> Workflow:
         return Workflow(self.work_dir, self.exp, self.resources)
 
@@ -140,9 +154,11 @@ class Experiment:
 
     @property
     def note_files(self) -> list[Path]:
-        return [self.data / "all" / NOTE, self.exp / "backbone" / NOTE]
+        of_backbone = [self.exp / "backbone" / NOTE] if self.has_text else []
+        return [self.data / "all" / NOTE, *of_backbone]
 
     def note(self) -> str:
         """Where the corpus and the backbone came from, which every table and bundle repeats."""
-        corpus, backbone = map(read_text, self.note_files)
+        corpus, *noted = map(read_text, self.note_files)
+        backbone = noted[0] if noted else self.backbone and self.backbone.name
         return f"Corpus: {corpus}. Backbone: {backbone}."

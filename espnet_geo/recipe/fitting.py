@@ -3,8 +3,8 @@
 import math
 from dataclasses import replace
 
-from espnet_geo.corpus.choose_split import LEAST_PLACES, held_out_by
-from espnet_geo.corpus.split import Unit
+from espnet_geo.corpus.choose_split import LEAST_HELD_OUT, LEAST_PLACES, held_out_by
+from espnet_geo.corpus.split import Unit, inseparable_groups
 from espnet_geo.files import read_state
 from espnet_geo.formats import kaldi
 from espnet_geo.formats.utterance import SETS
@@ -98,6 +98,11 @@ def fitted_run(run: Experiment, as_trained: bool = False) -> Experiment:
     sets = {name: kaldi.read_directory(run.data / name) for name in SETS}
     train, dev, test = ({u.place for u in sets[name] if u.place} for name in SETS)
     units = {held_out_by(run.data / name) for name in ("dev", "test")}
+    placed = [u for u in (*sets["train"], *sets["dev"]) if u.place]
+    placed += [u for folder in run.untranscribed for u in kaldi.read_directory(folder)]
+    run = replace(run, can_locate=len(inseparable_groups(placed)) >= LEAST_HELD_OUT)
+    if not any(utterance.text for utterance in sets["train"]):
+        return replace(run, has_text=False, has_places=False)
     has_places = bool(len(train) >= LEAST_PLACES and dev and test and units == {Unit.PLACE})
     seconds, config = sum(utterance.seconds for utterance in sets["train"]), run.config
     if config.fit_to_corpus:

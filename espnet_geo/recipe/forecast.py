@@ -12,7 +12,7 @@ from espnet_geo.bundle import Bundle
 from espnet_geo.decoding.recognizer import Recognizer
 from espnet_geo.formats import kaldi
 from espnet_geo.formats.utterance import Utterance
-from espnet_geo.nn.heads import HEADS
+from espnet_geo.nn.heads import NEURAL_HEADS
 from espnet_geo.recipe.config import Candidate, Section
 from espnet_geo.recipe.experiment import Experiment
 from espnet_geo.recipe.stages.decode import dev_sample, searches
@@ -97,9 +97,9 @@ def _seconds_by_stage(
     another_adapter = seconds[6] + 2 * len(tested) * decoding
     return seconds | {
         7: seconds[6],
-        8: 1.5 * encoding * (len(train) + len(sets["dev"])),
-        12: len(HEADS) * len(config.studies.durations) * len(tested) * encoding
-        + TIMINGS * timed * (len(HEADS) + 1) * (decoding + encoding),
+        8: (1.5 * run.has_places + run.can_locate) * encoding * (len(train) + len(sets["dev"])),
+        12: len(NEURAL_HEADS) * len(config.studies.durations) * len(tested) * encoding
+        + TIMINGS * timed * (len(NEURAL_HEADS) + 1) * (decoding + encoding),
         13: len(config.studies.radii_km) * len(tested) * decoding,
         15: config.studies.components * min(len(tested), config.studies.word_utterances) * decoding,
         16: len(config.compare_adapters) * another_adapter,

@@ -68,6 +68,10 @@ def training_step(
     )
 
 
+def cache_folder(run: Experiment, is_early: bool) -> Path:
+    return run.exp / ("early_cache" if is_early else "encoder_cache")
+
+
 def study_file(run: Experiment, name: str) -> Path:
     return run.exp / "studies" / name / "results.json"
 

@@ -22,6 +22,7 @@ from espnet_geo.recipe.stages import (
     finetune,
     gloria,
     heads,
+    locator,
     lora,
     score,
     split,
@@ -32,30 +33,51 @@ from espnet_geo.workflow import Step, Where
 from espnet_geo.workflow.runner import refuse_outdated
 
 
+def _lack_of_text(run: Experiment) -> str | None:
+    return None if run.has_text else "the corpus has no text"
+
+
+def _lack_of_places(run: Experiment) -> str | None:
+    needed = f"it needs {LEAST_PLACES} places to train on, and others for dev and test"
+    return _lack_of_text(run) or (None if run.has_places else needed)
+
+
+def _lack_of_heads(run: Experiment) -> str | None:
+    return None if run.has_heads else locator.TOO_FEW
+
+
+def _no_lack(_: Experiment) -> None:
+    return None
+
+
 class Stage(NamedTuple):
     title: str
     plan: Callable[[Experiment], Iterable[Step]]
-    needs_places: bool = False
+    why_skipped: Callable[[Experiment], str | None] = _lack_of_text
     page: str | None = None  # whose first part is shown at the end of the run
     asked_by: Callable[[Config], object] | None = None  # for one that is not always run
 
 
 STAGES = {
-    1: Stage("data", data.plan),
-    2: Stage("split", split.plan),
+    1: Stage("data", data.plan, _no_lack),
+    2: Stage("split", split.plan, _no_lack),
     3: Stage("tokens and features", features.plan),
     4: Stage("backbone", backbone.plan),
     5: Stage("fine-tuning", finetune.plan),
     6: Stage("LoRA", lora.plan),
-    7: Stage("GLoRIA", gloria.plan, needs_places=True),
-    8: Stage("heads that locate", heads.plan, needs_places=True),
+    7: Stage("GLoRIA", gloria.plan, _lack_of_places),
+    8: Stage("heads that locate", heads.plan, _lack_of_heads),
     9: Stage("decoding", decode.plan),
-    10: Stage("scoring and tables", score.plan, page="RESULTS.md"),
-    11: Stage("bundle", bundle.plan),
-    12: Stage("location and its cost", partial(score.plan_studies, 12), True, "RESULTS.md"),
-    13: Stage("perturbation", partial(score.plan_studies, 13), True, "RESULTS.md"),
-    14: Stage("atlas of the gates", partial(score.plan_studies, 14), True, "RESULTS.md"),
-    15: Stage("words of each component", partial(score.plan_studies, 15), True, "RESULTS.md"),
+    10: Stage("scoring and tables", score.plan, _no_lack, page="RESULTS.md"),
+    11: Stage("bundle", bundle.plan, _no_lack),
+    12: Stage(
+        "location and its cost", partial(score.plan_studies, 12), _lack_of_places, "RESULTS.md"
+    ),
+    13: Stage("perturbation", partial(score.plan_studies, 13), _lack_of_places, "RESULTS.md"),
+    14: Stage("atlas of the gates", partial(score.plan_studies, 14), _lack_of_places, "RESULTS.md"),
+    15: Stage(
+        "words of each component", partial(score.plan_studies, 15), _lack_of_places, "RESULTS.md"
+    ),
     16: Stage(
         "adapters side by side",
         adapters.plan,
@@ -70,7 +92,6 @@ STAGES = {
     ),
 }
 SPLIT_STAGE, SCORING_STAGE = 2, 10
-_NO_PLACES = f"skipped, as it needs {LEAST_PLACES} places to train on, and others for dev and test"
 
 log = logging.getLogger(__name__)
 
@@ -100,7 +121,7 @@ def _outdated_before(asked: Experiment, first: int) -> dict[Path, str]:
     outdated: dict[Path, str] = {}
     earlier = [number for number in STAGES if number < min(first, SCORING_STAGE)]
     for number, run in _stages(asked, earlier, as_trained=True):
-        if run.has_places or not STAGES[number].needs_places:
+        if not STAGES[number].why_skipped(run):
             for step in STAGES[number].plan(run):
                 run.workflow.note_if_outdated(step, f"stage {number}", outdated)
     return outdated
@@ -128,11 +149,11 @@ def run_stages(asked: Experiment, first: int, last: int, outside: Mapping[str, P
         for number, run in _stages(asked, numbers):
             stage = STAGES[number]
             log.info(f"Stage {number}: {stage.title}")
-            if number > SPLIT_STAGE and not run.has_places:
+            if number > SPLIT_STAGE:
                 _refuse_needed_places(run)
-                if stage.needs_places:
-                    log.info(f"  {_NO_PLACES}")
-                    continue
+            if reason := stage.why_skipped(run):
+                log.info(f"  skipped, as {reason}")
+                continue
             pages.append(stage.page)
             if number == SCORING_STAGE:
                 score.add_outside(run, outside)
@@ -154,7 +175,11 @@ def run_stages(asked: Experiment, first: int, last: int, outside: Mapping[str, P
 
 
 def _refuse_needed_places(run: Experiment) -> None:
-    if run.config.ship not in ("best", *shippable(run)):
+    if not (run.has_text or run.can_locate):
+        raise InputError(
+            f"the corpus has no text, and too few places for a locator: {locator.TOO_FEW}"
+        )
+    if run.has_text and run.config.ship not in ("best", *shippable(run)):
         raise InputError(
             f"{run.config.ship}, which this configuration ships, needs coordinates, with "
             f"{LEAST_PLACES} places to train on and others to hold out; "
@@ -173,8 +198,8 @@ def list_stages(asked: Experiment, first: int, last: int) -> None:
         if run.backbone and not run.backbone.files and number > SPLIT_STAGE:
             print("  would run, once the backbone is downloaded")
             continue
-        if STAGES[number].needs_places and not run.has_places:
-            print(f"  would be {_NO_PLACES}")
+        if reason := STAGES[number].why_skipped(run):
+            print(f"  would be skipped, as {reason}")
             continue
         for step in STAGES[number].plan(run):
             refuse_outdated(step, outdated)
@@ -196,7 +221,7 @@ def _check_machine(run: Experiment, numbers: list[int]) -> None:
 def _check_training(run: Experiment, numbers: list[int]) -> None:
     from espnet_geo.recipe.checks import check_training
 
-    check_training(run, [n for n in numbers if run.has_places or not STAGES[n].needs_places])
+    check_training(run, [n for n in numbers if not STAGES[n].why_skipped(run)])
 
 
 def _check_outside(outside: Mapping[str, Path], scores: bool) -> None:

@@ -10,13 +10,18 @@ import numpy as np
 from espnet_geo.formats.utterance import NO_REGION, Utterance
 from espnet_geo.geo.area import Area
 from espnet_geo.geo.bounds import Bounds
+from espnet_geo.geo.gazetteer import towns_around
+from espnet_geo.geo.outlines import CREDIT, LAKE_LEVELS, lines_around
+from espnet_geo.geo.perturb import move
 from espnet_geo.geo.places import KM_PER_DEGREE, Place, centre, squeeze_at, unwrap
 from espnet_geo.grouping import group_by
+from espnet_geo.reports.figures import GREY
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 MARGIN = 1.12
+TOWNS_TRIED, WATER = 300, "#E4EEF5"
 
 
 def landmarks(utterances: Iterable[Utterance]) -> dict[str, Place]:
@@ -48,12 +53,13 @@ class Map:
         return np.stack([unwrap(lons, self.bounds.lon), lats])
 
     def draw(self, axes: "Axes", most_names: int = 24) -> None:
-        """The frame, any outline, a scale bar, and as many names as fit."""
+        """The frame, the world, any outline, a scale bar, and as many names as fit."""
         from matplotlib.ticker import MaxNLocator
 
         box = self.bounds
         half_x = MARGIN * max(box.half_lon, box.half_lat / self._squeeze / self.shape)
         half_y = MARGIN * max(box.half_lat, box.half_lon * self._squeeze * self.shape)
+        half_x, half_y = min(half_x, 180), min(half_y, 90)
         axes.set(xlim=(box.lon - half_x, box.lon + half_x), xlabel="Longitude (°E)")
         axes.set(ylim=(box.lat - half_y, box.lat + half_y), ylabel="Latitude (°N)")
         for ring in self._rings:
@@ -65,12 +71,38 @@ class Map:
         left, bottom = box.lon - 0.96 * half_x, box.lat - 0.93 * half_y
         axes.plot([left, left + bar_km / km_per_x], [bottom, bottom], color="black", linewidth=1.5)
         self._write(axes, f"{bar_km:g} km", (left, bottom), "left")
+        self._draw_world(axes, half_y, half_x)
+        towns = towns_around(Place(box.lat, box.lon), 0.9 * half_y, 0.92 * half_x, TOWNS_TRIED)
+        by_size = [(town.name, town.place) for town in towns]
         taken: list[np.ndarray] = []
         room = np.array([half_x, half_x * self._squeeze / 3]) * 1.3 / math.sqrt(most_names)
-        for name, point in zip(self._names, self.xy(self._names.values()).T, strict=True):
+        for name, place in (*by_size[: most_names // 2], *self._names.items(), *by_size):
+            point = self.xy([place])[:, 0]
             if len(taken) < most_names and all((abs(point - at) > room).any() for at in taken):
                 taken.append(point)
                 self._write(axes, name[:30], tuple(point), "center")
+                if (name, place) in by_size:
+                    axes.plot(*point, ".", color=GREY, markersize=3, zorder=0.5)
+
+    def _draw_world(self, axes: "Axes", half_lat: float, half_lon: float) -> None:
+        from matplotlib.collections import LineCollection, PolyCollection
+
+        box = Place(self.bounds.lat, self.bounds.lon), half_lat, half_lon
+        shores = sorted(lines_around("gshhs", *box), key=lambda shore: shore[0])
+        colours = [WATER if level in LAKE_LEVELS else "white" for level, _ in shores]
+        land = PolyCollection([line for _, line in shores], facecolors=colours, zorder=-2)
+        lines = [line for _, line in lines_around("countries", *box)]
+        borders = LineCollection(lines, colors="#999999", linewidths=0.6, zorder=-1)
+        axes.set_facecolor(WATER)
+        for collection in (land, borders):
+            axes.add_collection(collection, autolim=False)
+        corner = {"transform": axes.transAxes, "ha": "right", "va": "bottom"}
+        axes.text(0.995, 0.005, CREDIT, color=GREY, fontsize=5, **corner)  # type: ignore[arg-type]
+
+    def circle(self, place: Place, km: float) -> np.ndarray:
+        """(2, points), at that distance along great circles."""
+        lats, lons = move(np.array(place), np.array(km), np.linspace(0, 2 * np.pi, 90)).T
+        return np.stack([unwrap(lons, float(self.xy([place])[0, 0])), lats])
 
     @staticmethod
     def _write(axes: "Axes", text: str, point: tuple[float, float], align: str) -> None:

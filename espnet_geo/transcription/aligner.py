@@ -71,6 +71,9 @@ class Aligner(Transcriber):
             raise InputError("`align` needs the transcript, and takes one channel or the mix")
         super().__init__(recognizer, options)
 
+    def _report_failure(self, reason: str) -> None:
+        """No place is reported anyway."""
+
     def cut(self, sounds: Channels, annotation: Annotation | None) -> list[Segment]:
         """The passages of the transcript; for plain text, the speech in which to look for it."""
         if not annotation:

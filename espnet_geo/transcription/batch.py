@@ -27,8 +27,11 @@ from espnet_geo.transcription.job import Job
 from espnet_geo.transcription.options import TranscribeOptions
 from espnet_geo.transcription.overview import places_csv, places_geojson, unaligned_csv
 from espnet_geo.transcription.page import as_page
+from espnet_geo.transcription.placer import Placer
 from espnet_geo.transcription.speakers import Speakers
 from espnet_geo.transcription.transcriber import Transcriber
+
+WORKERS = {"transcribe": Transcriber, "align": Aligner, "locate": Placer}
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +48,11 @@ class Batch:
 
     @property
     def without_speech(self) -> list[Path]:
-        return [interview.audio for interview in self.interviews if not interview.text]
+        found = (
+            (own.audio, own.segments if own.is_only_located else own.text)
+            for own in self.interviews
+        )
+        return [audio for audio, speech in found if not speech]
 
 
 def _readable(recordings: Sequence[Recording], batch: Batch) -> dict[Path, Media]:
@@ -103,24 +110,31 @@ def run_batch(
     load: Callable[[], Recognizer],
     output_dir: Path,
     options: TranscribeOptions,
-    aligns: bool = False,
+    task: str = "transcribe",
 ) -> Batch:
-    """Transcribe the recordings, or with `aligns` time the transcripts that they have."""
+    """Do one of the WORKERS' tasks for each recording."""
     recordings, batch = find_recordings(sources), Batch(output_dir)
     outline = read_boundary(options.boundary) if options.boundary else None
     if options.reads_turns:
-        pair_annotations(recordings, sources, options.turns, WITH_TEXT if aligns else WITH_TURNS)
+        suffixes = WITH_TEXT if task == "align" else WITH_TURNS
+        pair_annotations(recordings, sources, options.turns, suffixes)
     speakers, media = Speakers(options, output_dir), _readable(recordings, batch)
     readable = [recording for recording in recordings if recording.audio in media]
     with OutputFolder.owned(output_dir) as folder:
+        if task == "locate" and folder.has_transcripts:
+            raise InputError(f"{output_dir}: holds transcripts; give `locate` another --output_dir")
         folder.name(readable)
         if not all(recording.faults for recording in readable):
             speakers.refuse_unknown(readable, max(own.channels for own in media.values()))
-        worker = (Aligner if aligns else Transcriber)(recognizer := load(), options)
+        worker = WORKERS[task](recognizer := load(), options)
         _work(Job(worker, recognizer.settings, options, speakers, folder), readable, media, batch)
         _write_overview(folder, batch, recognizer.bundle, outline)
     if not batch.failures:
         speakers.refuse_absent(batch.interviews)
+    if count := sum(not place.place for own in batch.interviews for place in own.places):
+        log.warning(
+            f"{count} of the speakers sound unlike the model's training speech, and get no place"
+        )
     for audio in batch.without_speech:
         log.warning(f"No speech was found in {audio}")
     return batch

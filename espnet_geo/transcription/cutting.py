@@ -8,7 +8,6 @@ from espnet_geo.audio.reading import Channels
 from espnet_geo.formats.annotation import Segment
 
 USUAL_CAP_SECONDS = 15.0
-FIRST_VOICE = "speaker1"
 
 
 @dataclass(frozen=True)
@@ -18,6 +17,7 @@ class Cutter:
     pause: float  # the longest within a segment, between the VAD's margins
     by_channel: bool = False
     num_speakers: int | None = None
+    samples: bool = False  # a few minutes of a long recording are enough
 
     def cut(self, sounds: Channels, turns: Sequence[Segment]) -> list[Segment]:
         channel, sound = next(iter(sounds.items()))
@@ -37,7 +37,8 @@ class Cutter:
         return sorted(segments, key=lambda segment: (segment.start, segment.speaker))
 
     def speech_in(self, sounds: Channels, turn: Segment) -> Iterator[Segment]:
-        found = vad.find_speech([*sounds.values()], (turn.start, turn.end), self.cap)
+        find = vad.sample_speech if self.samples else vad.find_speech
+        found = find([*sounds.values()], (turn.start, turn.end), self.cap)
         for channel, spans in zip(sounds, found, strict=True):
             speaker = f"channel {channel}" if self.by_channel else turn.speaker
             yield from (Segment(*span, speaker=speaker, channel=channel) for span in spans)

@@ -18,6 +18,7 @@ from espnet_geo.errors import InputError
 from espnet_geo.files import copy_file, locked, read_state, replacing, short_digest, write_text
 from espnet_geo.formats.readers import read_annotations
 from espnet_geo.transcription.inputs import Recording
+from espnet_geo.transcription.interview import LOCATED
 from espnet_geo.transcription.names import Names
 from espnet_geo.transcription.options import FORMATS
 
@@ -79,7 +80,8 @@ class OutputFolder:
         for name, (audio, _) in sorted(self._names.owners.items()):
             if not (progress := self.progress(name)).get("done"):
                 continue
-            if name in present or self.outputs(name):
+            is_located = progress["interview"]["made_with"].get("task") == LOCATED
+            if name in present or self.outputs(name) or (is_located and os.path.exists(audio)):
                 yield progress
             elif not os.path.exists(audio):
                 self._forget(name)
@@ -114,6 +116,10 @@ class OutputFolder:
             first = next(versions := self._versions(name, suffix))
             paths += [first, *takewhile(self._digests, versions)]
         return [path for path in paths if path.exists() and self._digests(path)]
+
+    @property
+    def has_transcripts(self) -> bool:
+        return any(map(self.outputs, self._names.owners))
 
     def playable(self, name: str) -> Path:
         """Where the page finds the sound of a recording that browsers cannot play."""

@@ -7,19 +7,30 @@ from typing import Any, Self
 
 from espnet_geo.formats.annotation import Segment, Word
 from espnet_geo.formats.tiers import ALIGNED
-from espnet_geo.geo.places import CAUTION
+from espnet_geo.geo import gazetteer
+from espnet_geo.geo.places import CAUTION, OK, Place
 
+LOCATED = "located"  # the task of `locate`
 WHOLE_RECORDING = "recording, as no speakers were told apart"
 
 
 @dataclass(frozen=True)
 class SpeakerPlace:
     speaker: str  # empty for the recording as a whole
-    lat: float
-    lon: float
+    lat: float | None  # None for speech that is unfamiliar
+    lon: float | None
     radius_km: float | None
     basis: str  # "given", or what it was pooled by
     seconds_heard: float
+    near: str = ""  # the nearest town
+    status: str = OK
+
+    @property
+    def place(self) -> Place | None:
+        return None if self.lat is None or self.lon is None else Place(self.lat, self.lon)
+
+    def with_town(self) -> Self:
+        return replace(self, near=self.near or (gazetteer.near(self.place) if self.place else ""))
 
 
 def _segment_as_json(segment: Segment) -> dict[str, Any]:
@@ -54,6 +65,10 @@ class Interview:
         """Its text is a person's, and only the times are a model's."""
         return self.made_with.get("task") == ALIGNED
 
+    @property
+    def is_only_located(self) -> bool:
+        return self.made_with.get("task") == LOCATED
+
     def renamed(self, names: Mapping[str, str]) -> Self:
         """Of two speakers who get one name, the place of the one who was heard longer is kept."""
         places = {}
@@ -71,7 +86,7 @@ class Interview:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        places = [SpeakerPlace(**place) for place in stored["places"]]
+        places = [SpeakerPlace(**place).with_town() for place in stored["places"]]
         segments = [_segment_from_json(segment) for segment in stored["segments"]]
         audio, made_with = Path(stored["audio"]), stored["made_with"]
         language = stored.get("language")

@@ -30,6 +30,12 @@ _NOT_SETTINGS = ("format", "boundary", "turns", "rename", "speakers", "num_speak
 _LEFT_OUT = "left_out"
 
 
+def _location(*stored: Any) -> Location:
+    """Where to decode a speaker. JSON has turned its places into lists."""
+    at = Location(*stored).adapted_at
+    return Location(at and Place(*at))
+
+
 class Job:
     def __init__(
         self,
@@ -102,7 +108,7 @@ class Job:
                 kept["locations"], interview.places = worker.locate(
                     sounds, segments, kept[_LEFT_OUT]
                 )
-            locations = {s: Location(Place(*at)) for s, (at, *_) in kept["locations"].items()}
+            locations = {speaker: _location(*own) for speaker, own in kept["locations"].items()}
             for share in worker.decode(sounds, interview, locations, recording.annotation()):
                 if worker.resumes:
                     self._folder.keep_progress(name, kept | {"interview": interview.as_json()})
@@ -127,6 +133,8 @@ class Job:
         kept |= {"interview": interview.as_json(), _LEFT_OUT: sorted(left_out), "names": names}
         if (kept := kept | {"done": True}) != folder.progress(name):
             folder.keep_progress(name, kept)
+        if interview.is_only_located:
+            return named
         made_for = recording.audio.stat().st_size, sha256_in(kept), interview.seconds
         # A format of an earlier run is written too, or it would keep that run's text and places.
         earlier = {path.suffix for path in folder.outputs(name)}

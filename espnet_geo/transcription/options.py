@@ -21,7 +21,7 @@ class TranscribeOptions:
     channels: bool = False  # each is a speaker
     interviewers: Sequence[str] | None = None
     pool: str = "speaker"
-    place: Sequence[float | str] | None = None
+    place: Sequence[float | str] | None = None  # a latitude and a longitude, or a town
     max_seconds: float | None = None  # of a segment
     boundary: Path | None = None
     num_speakers: int | None = None  # by default estimated

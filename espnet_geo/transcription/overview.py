@@ -2,13 +2,18 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, fields
+from dataclasses import asdict
 from typing import Any
 
 from espnet_geo.geo.places import CAUTION
 from espnet_geo.reports.table import Cell, ResultTable
 from espnet_geo.text import join_words
-from espnet_geo.transcription.interview import Interview, SpeakerPlace
+from espnet_geo.transcription.interview import Interview
+
+_COLUMNS = (
+    "recording", "speaker", "lat", "lon", "radius_km", "basis", "seconds_heard", "caution",
+    "near", "status",
+)  # fmt: skip
 
 
 def place_rows(interviews: Sequence[Interview]) -> list[dict[str, Any]]:
@@ -16,16 +21,18 @@ def place_rows(interviews: Sequence[Interview]) -> list[dict[str, Any]]:
 
 
 def places_csv(interviews: Sequence[Interview]) -> str:
-    header = ["recording", *(field.name for field in fields(SpeakerPlace)), "caution"]
-    rows = [[*row.values(), CAUTION] for row in place_rows(interviews)]
+    rows = [
+        [(row | {"caution": CAUTION})[name] for name in _COLUMNS] for row in place_rows(interviews)
+    ]
     # With the mark, Excel reads the names as UTF-8.
-    return "\ufeff" + ResultTable(header, rows).csv(decimals=5)
+    return "\ufeff" + ResultTable(list(_COLUMNS), rows).csv(decimals=5)
 
 
 def places_geojson(interviews: Sequence[Interview]) -> str:
     features = []
     for row in place_rows(interviews):
-        point = {"type": "Point", "coordinates": [row.pop("lon"), row.pop("lat")]}
+        degrees = [row.pop("lon"), row.pop("lat")]
+        point = None if None in degrees else {"type": "Point", "coordinates": degrees}
         features.append({"type": "Feature", "geometry": point, "properties": row})
     collection = {"type": "FeatureCollection", "caution": CAUTION, "features": features}
     return json.dumps(collection, indent=1, ensure_ascii=False) + "\n"

@@ -17,8 +17,9 @@ import numpy as np
 from espnet_geo.bundle import Bundle
 from espnet_geo.formats.annotation import Segment
 from espnet_geo.geo.area import Area
-from espnet_geo.geo.places import CAUTION, KM_PER_DEGREE, Place, squeeze_at
-from espnet_geo.reports.figures import COLOURS, GREY, figure
+from espnet_geo.geo.outlines import CREDIT
+from espnet_geo.geo.places import CAUTION, Place
+from espnet_geo.reports.figures import COLOURS, figure
 from espnet_geo.reports.maps import Map
 from espnet_geo.text import clean_text, join_words
 from espnet_geo.transcription.folder import OutputFolder
@@ -35,16 +36,16 @@ def _draw_map(
 ) -> list[list[float]]:
     """Returns where each place lies on the image, in percent from the left and the top."""
     places = [Place(row["lat"], row["lon"]) for row in rows]
-    corners = np.array([[-1, -1], [-1, 1], [1, 1], [1, -1], [-1, -1]])
-    box = bundle.bounds.unscale(corners) if bundle.bounds else []
-    area, angles = Map([*places, *box], bundle.landmarks, outline), np.linspace(0, 2 * np.pi, 60)
+    known = bundle.training_places
+    if bundle.bounds and not known:
+        known = bundle.bounds.unscale(np.array([[-1, -1], [-1, 1], [1, 1], [1, -1]]))
+    area = Map([*places, *known], bundle.landmarks, outline)
     with figure(path, 9, 9 * area.shape + 0.6, is_cropped=False) as drawn:
         area.draw(axes := drawn.subplots())
-        axes.plot(*area.xy(box), "--", color=GREY, linewidth=0.8)
-        for row, (x, y) in zip(rows, area.xy(places).T, strict=True):
+        axes.plot(*area.xy(known), "+", color=COLOURS[6], markersize=4, markeredgewidth=0.7)
+        for row, place in zip(rows, places, strict=True):
             if row["radius_km"] and len(rows) <= MOST_CIRCLES:
-                ring = row["radius_km"] / KM_PER_DEGREE * np.exp(1j * angles)
-                axes.fill(x + ring.real / squeeze_at(y), y + ring.imag, COLOURS[1], alpha=0.15)
+                axes.fill(*area.circle(place, row["radius_km"]), COLOURS[1], alpha=0.15)
     shares = (axes.transData + drawn.transFigure.inverted()).transform(area.xy(places).T)
     return list(np.round(100 * ([0, 1] + shares * [1, -1]), 2).tolist())
 
@@ -86,14 +87,18 @@ def as_page(
     folder: OutputFolder,
 ) -> str:
     image, rows = None, place_rows(interviews)
-    if rows:
-        points = _draw_map(path := folder.scratch / "map.png", rows, bundle, outline)
+    texts = [interview for interview in interviews if not interview.is_only_located]
+    names = {interview.name for interview in texts}
+    for number, row in enumerate(rows, 1):
+        link = urlencode({"recording": row["recording"], "speaker": row["speaker"]})
+        row["link"] = link if row["recording"] in names else f"place{number}"
+    if placed := [row for row in rows if row["lat"] is not None]:
+        points = _draw_map(path := folder.scratch / "map.png", placed, bundle, outline)
         image = base64.b64encode(path.read_bytes()).decode()
         path.unlink()
-        for row, (x, y) in zip(rows, points, strict=True):
-            link = urlencode({"recording": row["recording"], "speaker": row["speaker"]})
-            row |= {"x": x, "y": y, "link": link}
-    data = [_data(interview, folder) for interview in interviews]
+        for row, (x, y) in zip(placed, points, strict=True):
+            row |= {"x": x, "y": y}
+    data = [_data(interview, folder) for interview in texts]
     script = files(__package__).joinpath("page.js").read_text(encoding="utf-8")
     loader = jinja2.PackageLoader(__package__, "")
     templates = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True)
@@ -107,6 +112,8 @@ def as_page(
             for path, why in failures.items()
         },
         places=rows,
+        has_texts=bool(texts) or not rows,
+        credit=CREDIT,
         map=image,
         model=bundle.note or bundle.backbone.origin,
         caution=CAUTION,

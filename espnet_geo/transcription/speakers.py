@@ -7,9 +7,8 @@ from typing import NamedTuple
 
 from espnet_geo.corpus.findings import Findings
 from espnet_geo.corpus.metadata import SpeakerTable, interviews, named_as_interviewer
-from espnet_geo.formats.tiers import matches, refuse_unmatched
+from espnet_geo.formats.tiers import FIRST_VOICE, matches, refuse_unmatched
 from espnet_geo.text import clean_text
-from espnet_geo.transcription.cutting import FIRST_VOICE
 from espnet_geo.transcription.inputs import Recording
 from espnet_geo.transcription.interview import Interview
 from espnet_geo.transcription.options import MOST_SPEAKERS, TranscribeOptions

@@ -1,5 +1,6 @@
 """One recording: cut it, locate its speakers, and decode it a few minutes at a time."""
 
+import logging
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
@@ -18,7 +19,8 @@ from espnet_geo.decoding.recognizer import Recognizer, Transcript
 from espnet_geo.errors import InputError
 from espnet_geo.formats.annotation import Annotation, Segment
 from espnet_geo.formats.tiers import DECODED
-from espnet_geo.geo.notation import parse_place
+from espnet_geo.geo.gazetteer import place_given
+from espnet_geo.geo.places import UNRELIABLE
 from espnet_geo.grouping import group_by
 from espnet_geo.text import join_words
 from espnet_geo.transcription.cutting import USUAL_CAP_SECONDS, Cutter
@@ -36,6 +38,8 @@ LEAST_SKIPPED_SECONDS, RETRY_SECONDS = 1.5, 12.0
 DOUBTFUL_CONFIDENCE = 0.4
 LOOP, NO_TEXT, UNSURE = "cut off at a loop", "speech without text", "low confidence"
 SpeakerLocations = Mapping[str, Location]
+
+log = logging.getLogger(__name__)
 
 
 class Transcriber:
@@ -55,11 +59,16 @@ class Transcriber:
         turn_cap = options.max_seconds or self._packed_seconds or cap
         pause = JOINED_PAUSE if self._packed_seconds else 0.0
         self._cutter = Cutter(cap, turn_cap, pause, options.channels, options.num_speakers)
-        self._given = parse_place(*options.place) if options.place else None
+        self._given = place_given(options.place, bundle.bounds) if options.place else None
         if self._given and bundle.bounds:
             bundle.bounds.check(self._given)
         locates = not self._given and (bundle.heads or bundle.needs_place)
-        self._locator = Locator(bundle, recognizer.head, for_recordings=True) if locates else None
+        self._locator = Locator(bundle, recognizer.head, for_speakers=True) if locates else None
+        if self._locator and self._locator.failure:
+            self._report_failure(self._locator.failure)
+
+    def _report_failure(self, reason: str) -> None:
+        log.warning(reason)
 
     @property
     def locates(self) -> bool:
@@ -83,7 +92,7 @@ class Transcriber:
         """Where to decode each speaker, and their places. Those `left_out` are never pooled."""
         speakers = dict.fromkeys(segment.speaker for segment in segments)
         if self._given and speakers:
-            given = SpeakerPlace("", *self._given, None, "given", 0.0)
+            given = SpeakerPlace("", *self._given, None, "given", 0.0).with_town()
             return dict.fromkeys(speakers, Location(self._given)), [given]
         if not self._locator:
             return {}, []
@@ -100,10 +109,12 @@ class Transcriber:
         speech = (window.samples(sounds, self._rate) for window in windows)
         found = self._locator.pooled(zip(groups, speech, strict=True))
         basis = WHOLE_RECORDING if "" in speakers else self._options.pool
-        places = [
-            SpeakerPlace(group, *place, radius, basis, round(seconds, 1))
-            for group, (place, radius, seconds) in sorted(found.items())
-        ]
+        places = []
+        for group, (place, radius, seconds, status, _) in sorted(found.items()):
+            if status != UNRELIABLE:
+                lat, lon = place or (None, None)
+                row = SpeakerPlace(group, lat, lon, radius, basis, round(seconds, 1), status=status)
+                places.append(row.with_town())
         return {s: found[group] for s, group in group_of.items() if group in found}, places
 
     def _group(self, locations: SpeakerLocations, segment: Segment) -> Hashable:

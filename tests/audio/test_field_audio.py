@@ -266,4 +266,9 @@ def test_gain_polarity_and_container_change_neither_the_speech_nor_its_times(tmp
     coded = encode(tmp_path / name, track, codec=codec, form=form, video=bool(rng.integers(2)))
     assert likeness(whole(coded), whole(clean), 0, lag=0.05) > 0.95
     assert whole(coded).std() == pytest.approx(whole(clean).std(), rel=0.1)
-    np.testing.assert_allclose(speech_times(coded), speech_times(clean), atol=0.1)
+    # A lossy codec may lengthen a brief pause, so that one stretch becomes two that touch.
+    edges = [
+        [t for t in np.ravel(own) if list(np.ravel(own)).count(t) == 1]
+        for own in map(speech_times, (coded, clean))
+    ]
+    np.testing.assert_allclose(*edges, atol=0.1)

@@ -219,7 +219,7 @@ def test_a_model_that_was_only_pretrained_learns_ipa_with_adapters_and_heads(tmp
     for text in (IPA, IPA[::-1]):
         [(_, result)] = recognizer.decode([tones(text)], timed=True)
         assert (result.text, [word.text for word in result.words]) == (text, text.split())
-        assert result.place
+        assert result.status == "unreliable"  # as so few places cannot show more
     assert recognizer.bundle.adapters.settings.rule == "gloria"
 
     message = run(write_corpus(tmp_path, 2, "ŋ"), "b", "--backbone", exp / "model", main=refusal)

@@ -137,5 +137,5 @@ def test_whisper_goes_through_the_recipe_as_backbone_and_as_baseline(toy, finish
         for n in ("pretrained", f"{toy.name}_zero-shot")
     )
     assert len(set(texts)) == 1
-    assert espnet_geo.load(exp / "model").transcribe(noise(1), 16000).place
+    assert espnet_geo.load(exp / "model").transcribe(noise(1), 16000).status == "unfamiliar"
     assert load_backbone(exp / "model").fingerprint != load_backbone(toy).fingerprint

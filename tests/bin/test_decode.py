@@ -7,7 +7,7 @@ from omniio.kaldi import save_ark
 
 from espnet_geo.bin import asr_inference
 from espnet_geo.formats.kaldi import read_texts
-from tests.helpers import geo, noise, refusal, write_tables
+from tests.helpers import as_published, geo, noise, refusal, write_tables
 
 
 @pytest.fixture
@@ -138,10 +138,8 @@ def test_two_passes_need_a_head(finished, data, tmp_path):
 
 
 def test_pooling_gives_the_recipes_result_and_one_place_a_group(finished, tmp_path):
-    model, data = (
-        finished / "exp/demo/model",
-        shutil.copytree(finished / "data/demo/test", tmp_path / "d"),
-    )
+    model, data = tmp_path / "model", shutil.copytree(finished / "data/demo/test", tmp_path / "d")
+    as_published(finished / "exp/demo/model").save(model)
     (data / "utt2coords").unlink()
     pooled = decode(model, data, tmp_path / "out", "--pool", "speaker", "--head", "distribution")
     expected = outputs(finished / "exp/demo/decode/distribution_pooled")

@@ -144,4 +144,4 @@ def test_the_recipe_runs_through_on_the_gcnd_form(demo, finished, tmp_path, caps
     outline = {"type": "Polygon", "coordinates": [[[2, 50], [6, 50], [6, 52], [2, 52]]]}
     (tmp_path / "b.json").write_text(json.dumps(outline))
     geo(*flags, "--boundary", tmp_path / "b.json")
-    assert re.findall(r"(\w+): done in", capsys.readouterr().err) == ["split", "score"]
+    assert re.findall(r"(\w+): done in", capsys.readouterr().err) == ["split", "score", "places"]

@@ -166,5 +166,5 @@ def test_the_recipe_runs_on_features_with_a_backbone_that_takes_them(features, t
         "o",
         "--two_pass",
     )
-    expected = (tmp_path / "exp/demo/decode/crh_gloria/1best_recog/coords").read_text()
-    assert (tmp_path / "o/1best_recog/coords").read_text() == expected != ""
+    expected = (tmp_path / "exp/demo/decode/crh_gloria/1best_recog/text").read_text()
+    assert (tmp_path / "o/1best_recog/text").read_text() == expected != ""

@@ -27,6 +27,7 @@ from espnet_geo.recipe.experiment import Experiment, Pretrained
 from espnet_geo.recipe.fitting import fitted_config
 from espnet_geo.training import task
 from espnet_geo.workflow.job import Resources
+from tests.audio.media import talk
 from tests.helpers import EAST, TINY, geo, noise, random_backbone, refusal, write_audio
 
 TEXT = "is 't a:b"
@@ -36,7 +37,7 @@ def write_corpus(folder, recordings, text=TEXT, places=False):
     """Each recording is one speaker's, with six turns of 2 s."""
     rows = [["audio", "text", "speaker", "start", "end", *["lat", "lon"] * places]]
     for n in range(recordings):
-        soundfile.write(folder / f"{n}.wav", noise(12, n), 16000)
+        soundfile.write(folder / f"{n}.wav", talk(n % 2) + noise(12, n) / 10, 16000)
         place = [51 + n % 2 / 10, 3 + n / 10] * places
         rows += [[f"{n}.wav", text, f"s{n}", start, start + 2, *place] for start in range(0, 12, 2)]
     return write_rows(folder / f"{recordings}.csv", rows)
@@ -99,7 +100,7 @@ def test_a_trained_whisper_writes_what_the_stock_one_may_not(first, toy, tmp_pat
     assert len({*load_backbone(toy).tokens.encode(TEXT)} & {*banned}) == 2
     geo("export", "--model", first / "model", "--output_dir", tmp_path / "plain")
     for model in (first / "model", tmp_path / "plain"):
-        assert espnet_geo.load(model).transcribe(noise(2), 16000).text == TEXT
+        assert espnet_geo.load(model).transcribe(talk()[:32000], 16000).text == TEXT
 
 
 def test_training_goes_on_from_a_bundle_and_holds_out_nothing_that_it_heard(first, capsys):
@@ -108,7 +109,7 @@ def test_training_goes_on_from_a_bundle_and_holds_out_nothing_that_it_heard(firs
     assert re.search(r"Plan: LoRA of rank 8.*\n  Expect about \d+ minute", capsys.readouterr().err)
     assert {*texts(second, "lora").values()} == {TEXT} == {*texts(second, "pretrained").values()}
     assert chosen(second)["system"] == "pretrained"
-    assert espnet_geo.load(second / "model").transcribe(noise(2), 16000).text == TEXT
+    assert espnet_geo.load(second / "model").transcribe(talk()[:32000], 16000).text == TEXT
     corpus = write_corpus(first.parents[1], 4)
     third = run(
         corpus, "third", "--backbone", second / "model", "--data_seed", 5, "--stop_stage", 2
@@ -128,7 +129,8 @@ def test_gloria_begins_as_the_backbone_and_the_report_tells_of_its_gates(toy, tm
     assert '"Rank channels in use, of 8",8.0' in (exp / "results/gate_spread.csv").read_text()
     recognizer = espnet_geo.load(exp / "model")
     assert recognizer.bundle.adapters is None
-    assert recognizer.transcribe(noise(2), 16000).place
+    assert recognizer.transcribe(noise(2), 16000).status == "unreliable"
+    assert "There are too few places" in (exp / "RESULTS.md").read_text()
     assert recognizer.transcribe(noise(2), 16000, place=EAST).place == EAST
 
 

@@ -22,7 +22,7 @@ from espnet_geo.geo.places import Place
 from espnet_geo.recipe.studies.atlas import Atlas
 from espnet_geo.recipe.studies.words import WordChange, suffering_sounds, without_component
 from espnet_geo.recipe.systems import SYSTEMS
-from tests.helpers import TINY, geo, refusal
+from tests.helpers import TINY, as_published, geo, refusal
 
 
 def table(work, name, run="demo"):
@@ -61,7 +61,7 @@ def test_the_page_says_what_the_speech_is_and_every_figure_exists(finished):
     assert "Not run" not in page
     linked = {finished / "exp/demo" / name for name in re.findall(r"\]\((.*)\)", page)}
     assert linked == set((finished / "exp/demo/results").glob("*.png"))
-    assert len(linked) == 7
+    assert len(linked) == 8
 
 
 def test_location_by_duration_is_that_of_the_cut_audio(finished, test_set):
@@ -71,7 +71,7 @@ def test_location_by_duration_is_that_of_the_cut_audio(finished, test_set):
         ("2", 2 * speakers),
         ("5", speakers),
     ]
-    recognizer, errors = Recognizer(Bundle.load(finished / "exp/demo/model")), []
+    recognizer, errors = Recognizer(as_published(finished / "exp/demo/model")), []
     speech = list(waveforms(test_set, 16000))
     for (turn, first), (_, second) in zip(speech[::2], speech[1::2], strict=True):
         pieces = [first[:32000], first[32000:], second[:24000]]

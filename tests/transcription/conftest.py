@@ -4,12 +4,14 @@ import soundfile
 
 import espnet_geo
 from espnet_geo.corpus.speech import waveforms
+from espnet_geo.decoding.recognizer import Recognizer
 from espnet_geo.formats import kaldi
+from tests.helpers import as_published
 
 
 @pytest.fixture(scope="session")
 def recognizer(finished):
-    return espnet_geo.load(finished / "exp/demo/model", beam_size=2)
+    return Recognizer(as_published(finished / "exp/demo/model"), beam_size=2)
 
 
 @pytest.fixture(scope="session")

@@ -77,7 +77,7 @@ def test_long_stereo_with_no_pause_is_capped_in_flat_memory(
             sound.write(np.stack([minute, minute], axis=1))
     transcriber = Transcriber(recognizer, TranscribeOptions(pool="recording"))
     heard, pool = [], Locator._pool
-    monkeypatch.setattr(Locator, "_pool", lambda s, f: heard.extend(f) or pool(s, f))
+    monkeypatch.setattr(Locator, "_pool", lambda s, f, x: heard.extend(f) or pool(s, f, x))
     with transcriber.opened(tmp_path / "a.wav", tmp_path) as sounds:
         transcriber.locate(sounds, segments := transcriber.cut(sounds, None))
     tracemalloc.start()

@@ -77,6 +77,7 @@ class EspnetBackbone(Backbone):
         attention_output=r"encoder\..*\.(self_)?attn\.linear_out",
         attention_query_value=r"encoder\..*\.(self_)?attn\.linear_[qv]",
     )
+    blocks_path = "encoder.encoders"
     default_config = "espnet"
     training_defaults = (
         TrainingDefaults(1, passes=10, rank=16, lr=2e-3, batch_seconds=20),

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from espnet_geo.geo.bounds import Bounds
-from espnet_geo.nn.heads import HeadSettings
+from espnet_geo.geo.places import Place
+from espnet_geo.nn.heads import HeadSettings, RidgeSettings
 
 
 class PooledStats(NamedTuple):
@@ -22,9 +23,13 @@ class PooledStats(NamedTuple):
         return PooledStats(*(part[index : index + 1] for part in self))
 
 
+def stacked(parts: Sequence[PooledStats]) -> PooledStats:
+    return PooledStats(*map(torch.cat, zip(*parts, strict=True)))
+
+
 def merge(parts: Sequence[PooledStats]) -> PooledStats:
     """Exactly the statistics of all these stretches' frames in a row."""
-    means, log_weights, frames = map(torch.cat, zip(*parts, strict=True))
+    means, log_weights, frames = stacked(parts)
     mean = (log_weights.softmax(dim=0)[..., None] * means).sum(dim=0, keepdim=True)
     log_weight = log_weights.logsumexp(dim=0, keepdim=True)
     return PooledStats(mean, log_weight, frames.sum(dim=0, keepdim=True))
@@ -40,9 +45,9 @@ def attend(values: Tensor, scores: Tensor, lengths: Tensor) -> PooledStats:
 class Head(nn.Module):
     has_radius = False
 
-    def __init__(self, width: int, settings: HeadSettings) -> None:
+    def __init__(self, width: int, settings: HeadSettings | RidgeSettings) -> None:
         super().__init__()
-        self.settings = settings
+        self.settings: Any = settings
 
     def pool(self, frames: Tensor, lengths: Tensor) -> PooledStats:
         raise NotImplementedError
@@ -50,6 +55,10 @@ class Head(nn.Module):
     def point(self, stats: PooledStats) -> Tensor:
         """(stretches, 2) in [-1, 1]."""
         raise NotImplementedError
+
+    def places(self, stats: PooledStats, bounds: Bounds | None) -> list[Place]:
+        assert bounds
+        return bounds.unscale(self.point(stats).cpu().numpy())
 
     def set_bounds(self, bounds: Bounds) -> None:
         """Take note of the bounding box, before training."""

@@ -66,7 +66,7 @@ class HotwordScorer:
         tables = {node: self._hotwords.next_tokens(node) for node in set(nodes)}
         stacked = torch.stack([tables[node] for node in nodes], dim=1).to(tokens.device)
         self._bonuses, self._goes_on = stacked.unflatten(1, tokens.shape)
-        return self._bonuses + self._goes_on * self._open[..., 2:]
+        return torch.addcmul(self._bonuses, self._goes_on, self._open[..., 2:])
 
     def score(self, candidates: Tensor, log_probs: Tensor) -> Tensor:
         """What each candidate gains, given all other scores."""
@@ -76,7 +76,7 @@ class HotwordScorer:
         due = torch.where(goes_on, due, 0) + self._bonuses.gather(2, candidates)
         earned = torch.minimum(due, MOST_REFUND * cost.clamp(min=0))
         self._tried = torch.stack([cost, due, earned], dim=3)
-        return earned - given
+        return earned.sub(given)
 
     def follow(self, parents: Tensor, chosen: Tensor, tokens: Tensor) -> None:
         rows = zip(self._nodes, parents.tolist(), tokens.tolist(), strict=True)

@@ -1,20 +1,20 @@
 """Stage 11: the bundle, with the system that was chosen on dev."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from espnet_geo.corpus.trained import TrainedSpeech
 from espnet_geo.files import read_json
 from espnet_geo.formats import kaldi
 from espnet_geo.formats.utterance import Utterance
-from espnet_geo.nn.heads import HEADS
 from espnet_geo.recipe import systems
 from espnet_geo.recipe.experiment import Experiment
 from espnet_geo.recipe.planning import tables_in
+from espnet_geo.recipe.stages import locator
 from espnet_geo.reports.maps import landmarks
 from espnet_geo.workflow import Job, Step
 
@@ -25,32 +25,52 @@ MOST_LANDMARKS = 60
 
 
 def plan(run: Experiment) -> Iterator[Step]:
-    candidates = systems.files_of(run, *systems.shippable(run).values())
-    inputs = [*run.note_files, systems.choice_file(run), *candidates]
-    if run.has_places:
-        inputs += map(run.part, HEADS)
+    heads = [*map(run.part, locator.trained_heads(run)), locator.choice_file(run)]
+    inputs, folder = [*run.note_files, *(heads if run.has_heads else ())], run.exp / "model"
+    if not run.has_text:
+        inputs += locator.encoder_files(run)
+        yield Step("bundle", partial(_write_locator, run), {}, inputs, [folder], trains=True)
+        return
+    inputs += [systems.choice_file(run), *systems.files_of(run, *systems.shippable(run).values())]
     inputs += [*run.start_files, *tables_in(*(run.data / n for n in run.training_sets))]
-    work, folder = partial(_write, run), run.exp / "model"
-    yield Step("bundle", work, systems.search_of(run), inputs, [folder], trains=True)
+    settings = systems.search_of(run) | {"heads": locator.trained_heads(run)}
+    yield Step("bundle", partial(_write, run), settings, inputs, [folder], trains=True)
+
+
+def _write_locator(run: Experiment, _: Job) -> None:
+    """The backbone as it was given, with any adapters that it had."""
+    bundle = locator.add_heads(run, locator.load_encoder(run))
+    replace(bundle, note=run.note(), keeps_level=False).save(run.exp / "model")
 
 
 def _write(run: Experiment, _: Job) -> None:
     """It gets the heads that fit its encoder."""
+    from espnet_geo.bundle import Bundle
     from espnet_geo.recipe.decoding import assemble
 
-    name = read_json(systems.choice_file(run))["chosen"]["system"]
-    system, is_tuned = systems.SYSTEMS[name], run.config.finetunes
+    choice = read_json(systems.choice_file(run))
+    name, is_tuned = choice["chosen"]["system"], run.config.finetunes
+    system = systems.SYSTEMS[name]
     bundle = assemble(run, systems.parts_of(run, system), system.backbone)
-    heads: Iterable[Path] = ()
-    if run.has_places and not (name == "pretrained" and (is_tuned or bundle.bounds)):
-        heads = map(run.part, HEADS)
-    elif not (run.has_places or is_tuned):  # those of an earlier bundle stay
-        heads = (path for path in run.start_files if path.name.endswith("head.safetensors"))
-    for path in heads:
-        bundle.add(path)
+    if system.adapters == "gloria" and _lora_beats_no_adapters(run, choice["trials"]):
+        bundle.plain_adapters = Bundle(bundle.backbone).add(run.part("lora")).adapters
+    if run.has_heads and not (name == "pretrained" and (is_tuned or bundle.needs_place)):
+        bundle.bounds = bundle.bounds if bundle.needs_place else None
+        locator.add_heads(run, bundle)
+    elif run.start_files and not is_tuned:  # those of an earlier bundle stay
+        earlier = Bundle.load(run.exp / "backbone", bundle.backbone)
+        bundle.heads, bundle.head_choice = earlier.heads, earlier.head_choice
+        bundle.bounds = bundle.bounds or earlier.bounds
     if run.config.fit_to_corpus:  # the demo and the paper keep each command's usual head
-        bundle.default_head = system.head or bundle.default_head
+        best = None if bundle.needs_place else bundle.head_choice and bundle.head_choice.best
+        bundle.default_head = system.head or best or bundle.default_head
     save_bundle(run, replace(bundle, choice=systems.choice_text(run)), run.exp / "model")
+
+
+def _lora_beats_no_adapters(run: Experiment, trials: Sequence[Mapping[str, Any]]) -> bool:
+    """On dev, with the bundle's search. The winner decodes the speech that gets no place."""
+    wers = {t["system"]: t["wer"] for t in trials if t["search"] == systems.chosen_search(run)}
+    return bool(wers["lora"] < wers.get("finetuned", wers["pretrained"]))
 
 
 def save_bundle(run: Experiment, bundle: "Bundle", folder: Path) -> None:

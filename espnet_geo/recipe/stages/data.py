@@ -13,7 +13,7 @@ from espnet_geo.corpus.options import CorpusOptions
 from espnet_geo.corpus.prepare import PROBLEMS
 from espnet_geo.corpus.provenance import Provenance, summary
 from espnet_geo.corpus.report import DROPPED, write_dropped
-from espnet_geo.corpus.sources import CorpusFiles
+from espnet_geo.corpus.sources import UNTRANSCRIBED_DIR, CorpusFiles
 from espnet_geo.corpus.speech import archives_behind
 from espnet_geo.files import files_in, write_text
 from espnet_geo.formats import kaldi
@@ -69,7 +69,12 @@ def _read(run: Experiment, source: Path, name: str, options: CorpusOptions, job:
     """Write the user's dialect speech, `all`, or another corpus of theirs."""
     folder, audio = run.data / name, audio_folder(run, name)
     corpus = import_corpus(source, audio, options, job.nj, name == "all", folder / PROBLEMS)
-    remove_unused(audio, corpus.utterances)
+    remove_unused(audio, [*corpus.utterances, *corpus.untranscribed])
+    if corpus.untranscribed:
+        kaldi.write_directory(folder / UNTRANSCRIBED_DIR, corpus.untranscribed)
+        log.info(
+            f"  {len(corpus.untranscribed):,} turns have a place and no text, and train the heads"
+        )
     write_dropped(folder / DROPPED, corpus.dropped)
     write_text(folder / FILES_READ, json.dumps({"files": sorted(map(str, corpus.files))}))
     layer = corpus.choices.get("layer")

@@ -4,8 +4,7 @@ import logging
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
 from functools import partial
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from omniio import kaldi as archives
 
@@ -14,10 +13,17 @@ from espnet_geo.files import read_json
 from espnet_geo.formats import kaldi
 from espnet_geo.formats.utterance import Utterance
 from espnet_geo.geo.bounds import Bounds
-from espnet_geo.nn.heads import HEADS
+from espnet_geo.nn.heads import NEURAL_HEADS, HeadSettings
 from espnet_geo.recipe.config import Config
 from espnet_geo.recipe.experiment import Experiment
-from espnet_geo.recipe.planning import archives_in, model_with
+from espnet_geo.recipe.planning import (
+    archives_in,
+    cache_folder,
+    model_with,
+    speech_files,
+    tables_in,
+)
+from espnet_geo.recipe.stages import locator
 from espnet_geo.recipe.stages.features import bounds_file
 from espnet_geo.workflow import Job, Once, Step, Where, map_shards
 from espnet_geo.workflow.code import code_digest
@@ -32,22 +38,26 @@ _HEAD_CODE = "espnet_geo.nn.heads."
 log = logging.getLogger(__name__)
 
 
-def cache_folder(run: Experiment, is_early: bool) -> Path:
-    return run.exp / ("early_cache" if is_early else "encoder_cache")
-
-
 def plan(run: Experiment) -> Iterator[Step]:
+    if run.has_places:
+        yield from _neural_steps(run)
+    yield from locator.plan(run)
+
+
+def _neural_steps(run: Experiment) -> Iterator[Step]:
     labels = [run.data / name / table for name in _SETS for table in ("utt2spk", "utt2coords")]
     features = [run.features / name for name in _SETS]
     model, cached = model_with(run), set()
-    for head, kind in HEADS.items():
+    for head, kind in NEURAL_HEADS.items():
         cache = cache_folder(run, kind.is_early)
         block = {"block": run.config.early_block} if kind.is_early else {}
         if cache not in cached:
             cached.add(cache)
             inputs = [*model, *labels, *(folder / "feats.scp" for folder in features)]
+            inputs += tables_in(*run.untranscribed)
+            bulk = [*archives_in(*features), *speech_files(*run.untranscribed)]
             work = partial(_cache_encoder, run, kind.is_early)
-            yield Step(cache.name, work, block, inputs, [cache], bulk_inputs=archives_in(*features))
+            yield Step(cache.name, work, block, inputs, [cache], bulk_inputs=bulk)
         yield Step(
             head,
             partial(_train, run, head),
@@ -83,11 +93,25 @@ def _cache_encoder(run: Experiment, is_early: bool, job: Job) -> None:
         path = folder / f"{name}.{number}.f16"
         return encode_speakers(path, on_device(), speakers, features, block)
 
+    def encode_untranscribed(number: int, speakers: Sequence[list[Utterance]]) -> Iterable[Any]:
+        inputs = on_device().inputs([utterance for own in speakers for utterance in own])
+        found = ((utterance.id, on_device().features(speech)) for utterance, speech in inputs)
+        features = {key: own.cpu().numpy() for key, own in found if own is not None}
+        usable = filter(None, ([u for u in own if u.id in features] for own in speakers))
+        path = folder / f"untranscribed.{number}.f16"
+        return encode_speakers(path, on_device(), list(usable), features, block)
+
     for name in _SETS:
         stored = kaldi.Table(run.features / name / "feats.scp")
         speakers = by_speaker(u for u in kaldi.read_directory(run.data / name) if u.id in stored)
         label, work = f"{folder.name}_{name}", partial(encode, name)
         encoded = map_shards(job, label, work, speakers, most=SHARD_SPEAKERS)
+        for source in run.untranscribed if name == "train" else ():
+            speakers, label = (
+                by_speaker(kaldi.read_directory(source)),
+                f"{folder.name}_{source.name}",
+            )
+            encoded += map_shards(job, label, encode_untranscribed, speakers, most=SHARD_SPEAKERS)
         write_index(folder / f"{name}.json", backbone().width, encoded)
 
 
@@ -102,12 +126,12 @@ def _train(run: Experiment, name: str, job: Job) -> None:
     from espnet_geo.training.heads import CropSampler, train_head
 
     backbone, bounds = load_backbone(run.exp / "finetuned"), Bounds(**read_json(bounds_file(run)))
-    kind, schedule, seed = HEADS[name], run.config.schedule_of(name), run.config.seed
+    kind, schedule, seed = NEURAL_HEADS[name], run.config.schedule_of(name), run.config.seed
     if job.group.size > 1:
         DistributedOption(True, **distributed_options(job)).init_torch_distributed()
     torch.manual_seed(seed)
     block = early_block(run.config, backbone) if kind.is_early else None
-    head = kind.build(backbone.width, replace(kind.settings, block=block))
+    head = kind.build(backbone.width, replace(cast(HeadSettings, kind.settings), block=block))
     head.set_bounds(bounds)
     count_trainable(run, job, head.to(job.device), backbone)
     caches = (EncoderCache(cache_folder(run, kind.is_early) / f"{part}.json") for part in _SETS)

@@ -3,12 +3,13 @@
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
+from itertools import filterfalse
 from pathlib import Path
 
 from espnet_geo.files import copy_file, files_in, read_json, read_text
 from espnet_geo.formats import kaldi
 from espnet_geo.geo.places import Place, centre
-from espnet_geo.nn.heads import HEADS
+from espnet_geo.nn.heads import NEURAL_HEADS
 from espnet_geo.recipe import systems
 from espnet_geo.recipe.experiment import Experiment
 from espnet_geo.recipe.planning import (
@@ -18,7 +19,7 @@ from espnet_geo.recipe.planning import (
     tables_in,
     write_provenance,
 )
-from espnet_geo.recipe.studies import atlas, cost, location, perturbation, words
+from espnet_geo.recipe.studies import atlas, cost, location, perturbation, places, words
 from espnet_geo.reports.document import Document
 from espnet_geo.reports.table import Cell, ResultTable, markdown_text
 from espnet_geo.scoring import tables
@@ -55,7 +56,7 @@ def _trained(run: Experiment) -> dict[str, str]:
     """The titles of the steps that train on the corpus."""
     titles = {"finetuned": "Fine-tuning", "lora": "LoRA"}
     if run.has_places:
-        titles |= {"gloria": "GLoRIA"} | {name: kind.title for name, kind in HEADS.items()}
+        titles |= {"gloria": "GLoRIA"} | {name: kind.title for name, kind in NEURAL_HEADS.items()}
     return titles
 
 
@@ -65,8 +66,13 @@ def _compared_records(run: Experiment) -> dict[str, Path]:
     return {step.partition("_")[0]: run.workflow.record_file(step) for step in steps}
 
 
+def _main_sections(run: Experiment) -> list[Step]:
+    steps = [_score_step(run)] if run.has_text else []
+    return [*steps, places.section_step(run)] if run.has_heads else steps
+
+
 def plan(run: Experiment) -> Iterator[Step]:
-    yield _score_step(run)
+    yield from _main_sections(run)
     yield _page_step(run)
 
 
@@ -75,14 +81,13 @@ def plan_studies(number: int, run: Experiment) -> Iterator[Step]:
     for stage, study in _STUDIES.values():
         if stage == number:
             yield from study(run)
-    if not run.workflow.is_current(score := _score_step(run)):
-        yield score
+    yield from filterfalse(run.workflow.is_current, _main_sections(run))
     yield _page_step(run)
 
 
 def _page_step(run: Experiment) -> Step:
     """Gathers the sections, less the studies of another model or of other settings."""
-    sections, absent = [run.exp / "sections" / "score"], []
+    sections, absent = [step.folders[0] for step in _main_sections(run)], []
     for name, (stage, study) in _STUDIES.items() if run.has_places else ():
         steps = list(study(run))
         if all(map(run.workflow.is_current, steps)):
@@ -167,8 +172,8 @@ def _write_summary(page: Document, run: Experiment, test: EvaluationSet, entries
     page.table("summary", tables.main_table(test, entries))
     if not run.has_places:
         page.say(
-            "There are too few places with coordinates to learn from and hold out, so the adapters "
-            "are plain LoRA, and nothing locates a speaker.\n"
+            "Too few places have transcribed speech to learn from and hold out, so the adapters "
+            "are plain LoRA.\n"
             "Intervals come from resampling speakers, and mean little where those are few.",
             systems.choice_text(run),
         )

@@ -10,7 +10,7 @@ from espnet_geo.formats import kaldi
 from espnet_geo.formats.utterance import Utterance
 from espnet_geo.geo.places import Place, centre
 from espnet_geo.grouping import group_by
-from espnet_geo.nn.heads import HEADS
+from espnet_geo.nn.heads import NEURAL_HEADS
 from espnet_geo.recipe import planning
 from espnet_geo.recipe.config import Candidate
 from espnet_geo.recipe.experiment import Experiment
@@ -43,7 +43,7 @@ def _training_of(run: Experiment, candidate: Candidate) -> Step:
 
 def plan(run: Experiment) -> Iterator[Step]:
     candidates, folder = run.config.compare_adapters, run.exp / "adapters"
-    heads = [path for path in map(run.part, HEADS) if run.has_places and path.exists()]
+    heads = [path for path in map(run.part, NEURAL_HEADS) if run.has_places and path.exists()]
     tables = planning.tables_in(run.evaluated, run.data / "train")
     for candidate in candidates:
         yield (training := _training_of(run, candidate))

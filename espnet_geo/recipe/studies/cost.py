@@ -13,7 +13,7 @@ from espnet_geo.files import read_json, write_json
 from espnet_geo.formats import kaldi
 from espnet_geo.formats.utterance import Utterance
 from espnet_geo.grouping import leading
-from espnet_geo.nn.heads import HEADS
+from espnet_geo.nn.heads import NEURAL_HEADS
 from espnet_geo.progress import progress
 from espnet_geo.recipe.experiment import Experiment
 from espnet_geo.recipe.planning import model_with, study_file, study_steps
@@ -30,7 +30,7 @@ TIMED_SECONDS, TIMINGS = 300, 3
 
 
 def plan(run: Experiment) -> Iterator[Step]:
-    model = model_with(run, "gloria", *HEADS)
+    model = model_with(run, "gloria", *NEURAL_HEADS)
     steps = study_steps(run, "cost", search_of(run), model, _measure, _write_section)
     yield replace(next(steps), where=Where.DEVICE_JOB)
     yield from steps
@@ -65,14 +65,14 @@ def _measure(run: Experiment, job: Job) -> None:
     from espnet_geo.decoding.recognizer import Recognizer
     from espnet_geo.recipe.decoding import assemble
 
-    bundle = assemble(run, map(run.part, ("gloria", *HEADS))).to(job.device)
+    bundle = assemble(run, map(run.part, ("gloria", *NEURAL_HEADS))).to(job.device)
     timed, speech = timed_speech(run, bundle.backbone)
 
     # At the predicted places the search is the same, so only the first pass differs.
     found = dict(Recognizer(bundle, "crh").decode(speech))
     given = [(place := found[n].place) and Location(place) for n in range(len(found))]
     modes = {"one pass": partial(Recognizer(bundle).decode, speech, given)}
-    modes |= {head: partial(Recognizer(bundle, head).decode, speech) for head in HEADS}
+    modes |= {head: partial(Recognizer(bundle, head).decode, speech) for head in NEURAL_HEADS}
     write_json(study_file(run, "cost"), time_modes(job, timed, modes))
 
 
@@ -81,8 +81,12 @@ def _write_section(page: Document, run: Experiment, _: EvaluationSet) -> None:
     single, speech = cost["seconds"]["one pass"], cost["speech_seconds"]
     rows: list[list[Cell]] = []
     for mode, seconds in cost["seconds"].items():
-        title = f"Two passes, {HEADS[mode].title}" if mode in HEADS else "One pass, place given"
-        extra = 100 * (seconds / single - 1) if mode in HEADS else None
+        title = (
+            f"Two passes, {NEURAL_HEADS[mode].title}"
+            if mode in NEURAL_HEADS
+            else "One pass, place given"
+        )
+        extra = 100 * (seconds / single - 1) if mode in NEURAL_HEADS else None
         rows.append([title, f"{seconds:.2f}", f"{seconds / speech:.4f}", extra])
     page.say(f"Decoding {speech:.0f} s of speech on {cost['device']}, as the median of three runs:")
     page.table("cost", ResultTable(["Decoding", "Seconds", "Real-time factor", "Extra %"], rows))

@@ -12,7 +12,7 @@ from espnet_geo.formats import kaldi
 from espnet_geo.formats.utterance import Utterance
 from espnet_geo.geo.places import Place, distances_km
 from espnet_geo.grouping import group_by
-from espnet_geo.nn.heads import HEADS
+from espnet_geo.nn.heads import NEURAL_HEADS
 from espnet_geo.recipe.experiment import Experiment
 from espnet_geo.recipe.planning import model_with, study_file, study_steps
 from espnet_geo.recipe.systems import map_of
@@ -30,7 +30,7 @@ SECONDS_PER_SPEAKER = 180
 
 
 def plan(run: Experiment) -> Iterator[Step]:
-    settings, model = {"durations": run.config.studies.durations}, model_with(run, *HEADS)
+    settings, model = {"durations": run.config.studies.durations}, model_with(run, *NEURAL_HEADS)
     return study_steps(run, "location", settings, model, _measure, _write_section)
 
 
@@ -59,16 +59,20 @@ def _measure(run: Experiment, job: Job) -> None:
     from espnet_geo.decoding.locator import Locator
     from espnet_geo.recipe.decoding import assemble
 
-    bundle = Once(lambda: assemble(run, map(run.part, HEADS)).to(job.device))
+    bundle = Once(lambda: assemble(run, map(run.part, NEURAL_HEADS)).to(job.device))
     utterances = kaldi.read_directory(run.evaluated)
 
     def locate(_: int, cases: Sequence[tuple[str, float]]) -> Iterator[list[object]]:
         for head, seconds in cases:
             speech = _stretches(utterances, seconds, bundle().backbone)
             found = Locator(bundle(), head).pooled(speech, math.inf).items()
-            yield [[head, seconds, key, *place, radius] for (key, _), (place, radius, _) in found]
+            yield [
+                [head, seconds, key, *place, radius]
+                for (key, _), (place, radius, *_) in found
+                if place
+            ]
 
-    cases = list(product(HEADS, run.config.studies.durations))
+    cases = list(product(NEURAL_HEADS, run.config.studies.durations))
     found = map_shards(job, "locating", locate, cases, most=1)
     write_json(study_file(run, "location"), {"stretches": [row for rows in found for row in rows]})
 
@@ -118,7 +122,7 @@ def _write_section(page: Document, run: Experiment, test: EvaluationSet) -> None
     for head, by_duration in predictions.items():
         for seconds, found in by_duration.items():
             errors = {name: found.errors_km[g[found.utterances]] for name, g in test.groups.items()}
-            label = [HEADS[head].title, f"{seconds:g}"]
+            label = [NEURAL_HEADS[head].title, f"{seconds:g}"]
             rows.append([*label, len(found.true), *map(_mean, errors.values())])
             for name, km in errors.items():
                 if len(km):
@@ -126,9 +130,11 @@ def _write_section(page: Document, run: Experiment, test: EvaluationSet) -> None
     page.table("location", ResultTable(["Head", "Seconds", "Stretches", *test.groups], rows))
     header = ["Head", "Seconds", "Group", "Stretches", "Mean km", "Standard deviation km"]
     page.csv("location_bands", ResultTable(header, detail))
-    _draw_errors(page, detail, list(test.groups), [HEADS[head].title for head in predictions])
+    _draw_errors(
+        page, detail, list(test.groups), [NEURAL_HEADS[head].title for head in predictions]
+    )
     for head in ("crh", "distribution"):
-        title, area = HEADS[head].title, map_of(run, test)
+        title, area = NEURAL_HEADS[head].title, map_of(run, test)
         _draw_maps(page, f"map_{head}", title, test, predictions[head], area)
     _write_coverage(page, test, predictions["distribution"])
 

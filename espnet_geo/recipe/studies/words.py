@@ -60,8 +60,7 @@ def without_component(whole: "Once[Recognizer]", atlas: Atlas, component: int) -
     pattern = torch.tensor(atlas.components[component]).to(bundle.backbone.device)
 
     class WithoutComponent(Recognizer):
-        def gates(self, places: Sequence[Place] | None) -> list[torch.Tensor | None]:
-            assert places
+        def gates(self, places: Sequence[Place]) -> list[torch.Tensor | None]:
             layers = [gate for gate in super().gates(places) if gate is not None]
             weights = pattern.new_tensor([weight_at[place] for place in places])
             remaining = (torch.cat(layers, dim=1) - weights[:, None] * pattern).clamp(min=0)

@@ -1,4 +1,3 @@
-import numpy as np
 import pytest
 import torch
 import yaml
@@ -159,5 +158,5 @@ def test_a_small_one_goes_through_the_whole_recipe(tmp_path, decoder):
     own = "subtitle_decoder" if decoder == "subtitle" else "decoder"
     assert changed == {"encoder", "subtitle_encoder", "ctc", own}
     recognizer = espnet_geo.load(tmp_path / "exp/demo/model")
-    assert np.isfinite(recognizer.transcribe(noise(1), 16000).place).all()
+    assert recognizer.transcribe(noise(1), 16000).status == "unfamiliar"
     assert any(name.startswith(f"{own}/") for name in recognizer.bundle.adapters.layers)
