@@ -83,6 +83,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--others", type=Path, nargs="+", default=[], help="with the first seed")
     args = parser.parse_args()
+    args.work_dir.mkdir(parents=True, exist_ok=True)
     utterances = import_corpus(args.corpus, args.work_dir / "audio", CorpusOptions()).utterances
     bare, speakers, files = espnet_geo.load(args.backbone, dtype=args.dtype).bundle, [], []
     for number, group in enumerate(inseparable_groups(utterances)):

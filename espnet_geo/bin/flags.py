@@ -121,9 +121,13 @@ def add_place(parser: argparse.ArgumentParser, help: str) -> None:
 def joined_places(argv: Sequence[str]) -> list[str]:
     """With `--place LAT LON` as one argument. Taking one or more would swallow the audio."""
     joined = list(argv)
+    if "--place" not in joined:
+        return joined
+    from espnet_geo.geo.notation import is_pair  # slow to import
+
     for at in reversed(range(len(joined) - 2)):
         flag, *degrees = joined[at : at + 3]
-        if flag == "--place" and all(map(_DEGREES.fullmatch, degrees)):
+        if flag == "--place" and all(map(_DEGREES.fullmatch, degrees)) and not is_pair(degrees[0]):
             joined[at : at + 3] = [f"{flag}={_PLACE_JOINER.join(degrees)}"]
     return joined
 

@@ -112,9 +112,8 @@ def read_manifest(
             if "audio" not in row or ("speaker" not in row and "speaker" in sheet.found):
                 raise InputError("fill in both `audio` and `speaker`")
             turn = Utterance("", *recording(row["audio"]), text=row.get("text", ""), origin=where)
-            turn.speaker = speaker(
-                row.get("speaker") or row["audio"].rpartition(".")[0] or row["audio"]
-            )
+            own_name = "_".join(Path(row["audio"]).with_suffix("").parts[-2:])
+            turn.speaker = speaker(row.get("speaker", own_name))
             turns.append(turn)
             if times:
                 with findings.on(turn):

@@ -194,7 +194,8 @@ class CorpusFiles:
                     turn.subset = SET_NAMES[folder.name]
             if len(findings.messages) == faults:
                 ids, recordings = {t.id for t in read}, {t.recording for t in read}
-                findings.dropped += _unused(folder / "text", ids, "text without speech")
+                for text in kaldi.table_files(folder, ["text"]):
+                    findings.dropped += _unused(text, ids, "text without speech")
                 if all((folder / name).exists() for name in ("segments", "wav.scp")):
                     findings.dropped += _unused(folder / "wav.scp", recordings, UNTRANSCRIBED)
             turns += read

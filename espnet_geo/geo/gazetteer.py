@@ -148,6 +148,7 @@ def town_named(given: str, is_possible: Possible = lambda _: True) -> Town:
         case []:
             name = clean_text(given).partition(",")[0]
             alike = _towns("substr(name, 1, 2) = ?", name[:2].capitalize())
+            alike = [town for town in alike if is_possible(town.place)]
             hint = nearest(given, (str(town) if "," in given else town.name for town in alike))
             raise InputError(f"the gazetteer has no town {given!r}{hint}; give its coordinates")
         case towns:

@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from espnet_geo.audio.level import at_usual_level
 from espnet_geo.backbones.base import Backbone
@@ -24,15 +23,15 @@ from espnet_geo.nn.heads.ridge import (
     arcs_km,
     distance_from,
     means_and_deviations,
-    median_of,
     nearness_to_edge,
     pool_blocks,
+    read_off,
 )
 
 SHORT_SECONDS = 1.5, 5.0
 MOST_ROWS, MOST_ANCHORS, MOST_BLOCKS = 3000, 300, 12
 # The candidates. A bump's width is a share of the median distance between places.
-PENALTIES, WIDTHS, POWERS = (0.01, 0.1, 1.0), (0.15, 0.3, 0.6), (1.0, 2.0, 4.0)
+PENALTIES, WIDTHS, POWERS = (0.01, 0.1, 1.0), (0, 0.15, 0.3, 0.6), (2.0, 4.0, 8.0)
 BIAS_VARIANCE = 100.0  # so large that the bias is not shrunk
 COVERAGE = 0.9
 FOLDS, COMPONENTS, SHRINKAGE = 5, 32, 1.0
@@ -152,20 +151,24 @@ class _Problem:
         return _standardised(self.rows.features[:, blocks.start : blocks.stop].flatten(1))
 
     def kernel(self, blocks: range) -> Tensor:
-        normalised = functional.normalize(self.features(blocks)[0])
-        return (normalised @ normalised.T).double() + BIAS_VARIANCE
+        features = self.features(blocks)[0]
+        return (features @ features.T).double() / features.size(1) + BIAS_VARIANCE
 
     def inverse(self, kernel: Tensor, penalty: float) -> Tensor:
         return torch.cholesky_inverse(torch.linalg.cholesky(kernel + (penalty * self.noise).diag()))
 
     def targets(self, width_km: float) -> Tensor:
         """A bump around each row's place. Crowded parts of the map count for less."""
+        if not width_km:
+            return self.rows.points
         bumps = (-(arcs_km(self.rows.points, self.anchors) / width_km).square() / 2).exp()
         return bumps / bumps.mean(dim=0).clamp(min=1e-9).sqrt()
 
-    def heat(self, inverse: Tensor, width_km: float, sets: Sequence[Tensor]) -> Tensor:
+    def outputs(self, inverse: Tensor, width_km: float, sets: Sequence[Tensor]) -> Tensor:
         """For the rows of each set in turn, on a map without that set's places."""
         maps = _held_out(inverse, self.targets(width_km), sets)
+        if not width_km:
+            return torch.cat(maps)
         unknown = (torch.isin(self._anchor_groups, self.rows.groups[own]) for own in sets)
         return torch.cat([own.masked_fill(at, 0) for own, at in zip(maps, unknown, strict=True)])
 
@@ -178,9 +181,9 @@ class _Problem:
             for penalty in PENALTIES:
                 inverse = self.inverse(kernel, penalty)
                 for width_km in (width * self.spacing_km for width in WIDTHS):
-                    heat = self.heat(inverse, width_km, sets)[order]
-                    for power in POWERS:
-                        points, spreads = median_of(heat, self.anchors, power, width_km / 2)
+                    outputs = self.outputs(inverse, width_km, sets)[order]
+                    for power in POWERS if width_km else POWERS[:1]:
+                        points, spreads = read_off(outputs, self.anchors, width_km, power)
                         error = errors_km(points, self.rows.points)[: self.count].mean()
                         yield Trial(blocks, penalty, width_km, power, points, spreads, float(error))
 
@@ -193,8 +196,8 @@ class _Problem:
             reach = points @ (math.cos(angle) * across[0] + math.sin(angle) * across[1])
             outermost = groups[: self.count][reach >= reach.quantile(1 - CAP_SHARE)]
             sets.append(torch.isin(groups, outermost).nonzero()[:, 0])
-        heat, rows = self.heat(inverse, best.width_km, sets), torch.cat(sets)
-        found, _ = median_of(heat, self.anchors, best.power, best.width_km / 2)
+        outputs, rows = self.outputs(inverse, best.width_km, sets), torch.cat(sets)
+        found, _ = read_off(outputs, self.anchors, best.width_km, best.power)
         return float(errors_km(found, self.rows.points[rows])[rows < self.count].quantile(COVERAGE))
 
 
@@ -252,12 +255,12 @@ def fit_ridge(speakers: Sequence[Speaker], blocks: Sequence[int]) -> tuple[Ridge
     features, mean, deviation = problem.features(best.blocks)
     components, read = _components(features), [blocks[position] for position in best.blocks]
     shape = len(problem.places), components.size(1)
-    settings = RidgeSettings(read, *shape, best.power, best.width_km / 2)
+    settings = RidgeSettings(read, *shape, best.width_km, best.power)
     head = RidgeHead(problem.rows.features.size(2) // 2, settings)
     inverse = problem.inverse(problem.kernel(best.blocks), best.penalty)
     duals = inverse @ problem.targets(best.width_km)
     head.mean, head.deviation, head.components = mean, deviation, components.contiguous()
-    head.weight = functional.normalize(features).T @ duals.float()
+    head.weight = features.T @ duals.float() / features.size(1)
     head.bias, head.anchors = BIAS_VARIANCE * duals.sum(dim=0).float(), torch.tensor(problem.places)
     head.edge_km = torch.tensor(problem.edge_km(inverse, best))
     _fit_radius(head, problem, best)

@@ -20,7 +20,6 @@ from espnet_geo.errors import InputError
 from espnet_geo.formats.annotation import Annotation, Segment
 from espnet_geo.formats.tiers import DECODED
 from espnet_geo.geo.gazetteer import place_given
-from espnet_geo.geo.places import UNRELIABLE
 from espnet_geo.grouping import group_by
 from espnet_geo.text import join_words
 from espnet_geo.transcription.cutting import USUAL_CAP_SECONDS, Cutter
@@ -111,7 +110,7 @@ class Transcriber:
         basis = WHOLE_RECORDING if "" in speakers else self._options.pool
         places = []
         for group, (place, radius, seconds, status, _) in sorted(found.items()):
-            if status != UNRELIABLE:
+            if not self._locator.failure:
                 lat, lon = place or (None, None)
                 row = SpeakerPlace(group, lat, lon, radius, basis, round(seconds, 1), status=status)
                 places.append(row.with_town())

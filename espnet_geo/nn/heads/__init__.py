@@ -25,8 +25,8 @@ class RidgeSettings:
     blocks: Sequence[int] = ()  # of the encoder, from 1
     anchors: int = 0  # the places of its heat map
     components: int = 0
+    width_km: float = 0.0  # of the bumps that the heat map learns; 0 for no heat map
     power: float = 1.0  # sharpens the heat map
-    soft_km: float = 1.0  # keeps the median from sticking to one place
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,8 @@
 """A closed-form head on several blocks of the encoder, which knows when to give no place.
 
 Ridge regression turns the frames' mean and deviation into a heat map over the training places.
-The place is the map's geometric median, so it works anywhere on the globe.
+The place is the map's geometric median. Where speech changes evenly with the place, regression to
+the place's own unit vector may do better. Either works anywhere on the globe.
 """
 
 import math
@@ -23,7 +24,8 @@ from espnet_geo.nn.heads.base import Head, PooledStats
 PAUSE_UNDER_DB = 30.0  # frames this far under the speech's level are not pooled
 MEDIAN_STEPS = 8
 BEARINGS = 16
-EDGE_DEPTH = 0.15  # at this depth among the training places, the edge no longer widens a radius
+# Up to the first depth among the training places a point is at their edge, and from the second not.
+EDGE_DEPTHS = 0.04, 0.15
 
 
 def pool_blocks(outputs: Tensor, speech: np.ndarray, rate: int) -> PooledStats:
@@ -55,12 +57,21 @@ def arcs_km(points: Tensor, others: Tensor) -> Tensor:
     return arc_km(torch.cdist(points, others))
 
 
-def median_of(heat: Tensor, anchors: Tensor, power: float, soft_km: float) -> tuple[Tensor, Tensor]:
-    """Each heat map's geometric median, by Weiszfeld's method, and its mean distance from that."""
-    weights = (heat.clamp(min=0) / heat.amax(dim=1, keepdim=True).clamp(min=1e-12)) ** power + 1e-9
+def read_off(
+    outputs: Tensor, anchors: Tensor, width_km: float, power: float
+) -> tuple[Tensor, Tensor]:
+    """Each heat map's geometric median, by Weiszfeld's method, and its mean distance from that.
+
+    With no width, the outputs are the places themselves, as vectors.
+    """
+    if not width_km:
+        return functional.normalize(outputs), outputs.new_ones(len(outputs))
+    heat = outputs.clamp(min=0) / outputs.amax(dim=1, keepdim=True).clamp(min=1e-12)
+    weights = heat**power + 1e-9
     points = functional.normalize(weights @ anchors)
     for _ in range(MEDIAN_STEPS):
-        distances = (arcs_km(points, anchors).square() + soft_km**2).sqrt()
+        # Softened, or the median would stick to one place.
+        distances = (arcs_km(points, anchors).square() + (width_km / 2) ** 2).sqrt()
         points = functional.normalize((weights / distances) @ anchors)
     return points, (weights * distances).sum(dim=1) / weights.sum(dim=1)
 
@@ -73,7 +84,8 @@ def nearness_to_edge(points: Tensor, anchors: Tensor) -> Tensor:
     angles = torch.arange(BEARINGS).to(points)[:, None, None] * 2 * math.pi / BEARINGS
     directions = angles.cos() * east + angles.sin() * north
     depths = torch.gt(directions @ anchors.T, 0).double().mean(dim=2).amin(dim=0)
-    return depths.div(-EDGE_DEPTH).add(1).clamp(min=0)
+    edge, inside = EDGE_DEPTHS
+    return depths.sub(inside).div(edge - inside).clamp(0, 1)
 
 
 class PowerLaw(nn.Module):
@@ -108,10 +120,11 @@ class RidgeHead(Head):
     def __init__(self, width: int, settings: RidgeSettings) -> None:
         super().__init__(width, settings)
         size = 2 * width * len(settings.blocks)
+        outputs = settings.anchors if settings.width_km else 3
         self.register_buffer("mean", torch.zeros(size))
         self.register_buffer("deviation", torch.ones(size))
-        self.register_buffer("weight", torch.zeros(size, settings.anchors))
-        self.register_buffer("bias", torch.zeros(settings.anchors))
+        self.register_buffer("weight", torch.zeros(size, outputs))
+        self.register_buffer("bias", torch.zeros(outputs))
         self.register_buffer("anchors", torch.zeros(settings.anchors, 2))
         self.register_buffer("components", torch.zeros(size, settings.components))
         self.register_buffer("edge_km", torch.zeros(()))
@@ -125,16 +138,16 @@ class RidgeHead(Head):
     def _standardised(self, stats: PooledStats) -> Tensor:
         return (means_and_deviations(stats).flatten(1) - self.mean) / self.deviation
 
-    def _median(self, stats: PooledStats) -> tuple[Tensor, Tensor]:
-        heat = functional.normalize(self._standardised(stats)) @ self.weight + self.bias
+    def _points(self, stats: PooledStats) -> tuple[Tensor, Tensor]:
+        outputs = (self._standardised(stats) @ self.weight + self.bias).cpu().double()
         anchors = torch.from_numpy(unit_vectors(self.training_places))
-        return median_of(heat.cpu().double(), anchors, self.settings.power, self.settings.soft_km)
+        return read_off(outputs, anchors, self.settings.width_km, self.settings.power)
 
     def places(self, stats: PooledStats, bounds: Bounds | None) -> list[Place]:
-        return from_unit_vectors(self._median(stats)[0].numpy())
+        return from_unit_vectors(self._points(stats)[0].numpy())
 
     def radius_km(self, stats: PooledStats) -> Tensor:
-        radii: Tensor = self.radius(self._median(stats)[1].to(self.bias), stats.frames)
+        radii: Tensor = self.radius(self._points(stats)[1].to(self.bias), stats.frames)
         return radii
 
     def least_radii_km(self, places: Sequence[Place]) -> list[float]:
