@@ -35,7 +35,7 @@ PENALTIES, WIDTHS, POWERS = (0.01, 0.1, 1.0), (0, 0.15, 0.3, 0.6), (2.0, 4.0, 8.
 BIAS_VARIANCE = 100.0  # so large that the bias is not shrunk
 COVERAGE = 0.9
 FOLDS, COMPONENTS, SHRINKAGE = 5, 32, 1.0
-FAMILIAR_SHARE, FAMILIAR_MARGIN = 0.98, 1.1
+FAMILIAR_SHARE, FAMILIAR_MARGIN, SHORTEST_SHARE = 0.98, 1.1, 0.05
 CAP_BEARINGS, CAP_SHARE = 8, 0.2
 
 
@@ -230,6 +230,8 @@ def _fit_familiarity(head: RidgeHead, rows: _Rows, blocks: range) -> None:
         held = (features[is_held] - mean) / deviation
         distances[is_held] = distance_from(_components(known), held)
     ratios = _fit_powers(head.most_distance, distances, rows.frames)
+    # The limit stops rising for the shortest speech, or a snatch of anything would pass.
+    head.most_distance.limits[0] = rows.frames.quantile(SHORTEST_SHARE).log()
     head.most_distance.log_scale = (FAMILIAR_MARGIN * ratios.quantile(FAMILIAR_SHARE)).log()
 
 

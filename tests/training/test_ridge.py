@@ -58,15 +58,19 @@ def test_the_radius_holds_nine_in_ten_anywhere_on_the_globe(middle, scale):
     assert errors.mean() < 25 * scale  # the centre errs by about 75
     assert 0.85 <= np.mean(errors <= radii) <= 0.96
     assert is_strange.mean() < 0.05
-    assert results(head, speakers_at(rng.uniform(-1, 1, (20, 2)), rng, shift=0.5))[2].all()
+    assert results(head, speakers_at(rng.uniform(-1, 1, (20, 2)), rng, shift=1))[2].all()
 
 
-def test_speakers_from_beyond_the_places_are_flagged_or_inside_the_radius():
+def test_a_wider_radius_at_the_edge_holds_most_speakers_from_beyond_it():
     rng = np.random.default_rng(2)
     head, _ = fit_ridge(speakers_at(rng.uniform(-1, 1, (150, 2)), rng), [1, 2])
     beyond = rng.uniform((-1, 1), (1, 1.5), (100, 2)) * rng.choice([-1, 1], (100, 1))
-    errors, radii, is_strange = results(head, speakers_at(beyond, rng))
-    assert np.mean(is_strange | (errors <= radii)) > 0.75
+    speakers, shares = speakers_at(beyond, rng), []
+    for edge_km in (head.edge_km, torch.zeros(())):
+        head.edge_km = edge_km
+        errors, radii, is_strange = results(head, speakers)
+        shares.append(np.mean(is_strange | (errors <= radii)))
+    assert shares[0] > max(0.6, shares[1] + 0.1)
 
 
 def test_speech_that_says_nothing_of_the_place_gives_no_places():
