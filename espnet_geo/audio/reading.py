@@ -169,9 +169,7 @@ def clip_end(start: float, end: float | None, duration: float) -> float:
         raise InputError(
             f"runs to {max(start, end):g} s, but the audio ends at {duration:g} s; fix the times"
         )
-    end = max(start, min(end, duration))
-    refuse_too_long(end - start)
-    return end
+    return max(start, min(end, duration))
 
 
 def refuse_too_long(seconds: float) -> None:
@@ -185,13 +183,16 @@ def read_stretch(
     waveform: Waveform, rate: int, start: float = 0.0, end: float | None = None
 ) -> np.ndarray:
     end = clip_end(start, end, waveform.seconds)
+    refuse_too_long(end - start)
     first, last = (min(round(time * waveform.rate), waveform.size) for time in (start, end))
     if first == last:
         return np.zeros(0, np.float32)
     return resampled(waveform.read(first, last), waveform.rate, rate)
 
 
-def as_samples(audio: np.ndarray, rate: int, target_rate: int) -> np.ndarray:
+def as_samples(
+    audio: np.ndarray, rate: int, target_rate: int, is_utterance: bool = True
+) -> np.ndarray:
     """A caller's array as mono float32 at `target_rate`."""
     audio = np.asarray(audio)
     if audio.dtype == np.int16:
@@ -204,7 +205,8 @@ def as_samples(audio: np.ndarray, rate: int, target_rate: int) -> np.ndarray:
             f"got {audio.dtype} of shape {audio.shape} at {rate} Hz; "
             "give floats in [-1, 1] or int16, as (samples,) or (samples, channels)"
         )
-    refuse_too_long(len(audio) / rate)
+    if is_utterance:
+        refuse_too_long(len(audio) / rate)
     audio = resampled(audio.astype(np.float32), rate, target_rate)
     if audio.ndim == 1:
         return audio

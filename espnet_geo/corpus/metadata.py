@@ -190,6 +190,16 @@ class SpeakerTable:
                         hint = f"did you mean {found[0]!r}?"
                         findings.unreadable(f"{where}: {key[side]!r} matches no speech ({hint})")
 
+    def unmatched_interviewers(self) -> list[str]:
+        """The rows that name one in a recording that was asked about, and that nobody matched."""
+        rows = (
+            row
+            for (recording, _), own in self._rows.items()
+            if recording in self._asked[0]
+            for row in own
+        )
+        return sorted({where for where, row in rows if where in self.unused and interviews(row)})
+
     @property
     def has_coordinates(self) -> bool:
         return any("lat" in row for rows in self._rows.values() for _, row in rows)

@@ -40,6 +40,8 @@ def _fit(turn: Utterance, duration: float, allow_empty: bool = False) -> float:
     if not 0 <= turn.start <= (turn.start if turn.end is None else turn.end):
         raise InputError(f"runs from {turn.start:g} to {turn.end} s; fix the times")
     end = reading.clip_end(turn.start, turn.end, duration)
+    if turn.text or not turn.place:  # of untranscribed speech, only excerpts are heard
+        reading.refuse_too_long(end - turn.start)
     if end - turn.start < 0.0001 and not allow_empty:
         raise InputError(f"starts and ends at {end:g} s; fix the times or remove it")
     return end

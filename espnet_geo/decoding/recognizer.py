@@ -4,11 +4,13 @@ import copy
 import math
 import os
 from collections.abc import Hashable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
 from random import Random
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,9 +18,9 @@ import torch
 from torch import Tensor
 
 from espnet_geo.audio import vad
-from espnet_geo.audio.level import at_usual_level
-from espnet_geo.audio.reading import as_samples, read_stretch, seekable
-from espnet_geo.audio.waveform import SAMPLE_RATE, InMemory, resampled
+from espnet_geo.audio.level import at_usual_level, normalised
+from espnet_geo.audio.reading import as_samples, read_stretch, seekable, whole_recording
+from espnet_geo.audio.waveform import SAMPLE_RATE, InMemory
 from espnet_geo.backbones.base import padded
 from espnet_geo.bundle import Bundle
 from espnet_geo.decoding import hotwords, word_times
@@ -68,6 +70,15 @@ class _Found(NamedTuple):
     nbest: list[Hypothesis]
     decoder: CachedDecoder | None = None
     row: int = 0  # in that decoder's batch
+
+
+def _from_array(
+    audio: np.ndarray | Tensor, rate: int | None, target_rate: int, is_utterance: bool
+) -> np.ndarray:
+    if rate is None:
+        raise InputError("samples need their sample_rate")
+    array = audio.numpy(force=True) if isinstance(audio, Tensor) else audio
+    return as_samples(array, rate, target_rate, is_utterance)
 
 
 def _adapted(model: Any, adapters: Adapters | None, gates: Gates, rows: slice = slice(None)) -> Any:
@@ -169,17 +180,20 @@ class Recognizer:
 
     def _excerpts(self, audio: Audio, sample_rate: int | None) -> Iterator[np.ndarray]:
         """At the usual level. Of a long recording, they are its speech in a random order."""
-        samples, rate = self._samples(audio, sample_rate), self._backbone.sample_rate or 0
-        if np.isfinite(samples).all() and not self.bundle.keeps_level:
-            samples = at_usual_level(samples, rate)
-        seconds = min(WHOLE_SECONDS, self._backbone.max_seconds)
-        if len(samples) <= seconds * rate:
-            yield samples
-            return
-        sound = InMemory(resampled(samples, rate, SAMPLE_RATE), SAMPLE_RATE)
-        [spans] = vad.sample_speech([sound], (0, sound.seconds), seconds)
-        for start, end in Random(0).sample(spans, len(spans)):
-            yield samples[round(start * rate) :][: int((end - start) * rate)]
+        rate, seconds = self._audio_rate, min(WHOLE_SECONDS, self._backbone.max_seconds)
+        with ExitStack() as files:
+            if isinstance(audio, str | os.PathLike):
+                scratch = Path(files.enter_context(TemporaryDirectory()))
+                [sound] = files.enter_context(whole_recording(Path(audio), scratch)).values()
+            else:
+                sound = InMemory(_from_array(audio, sample_rate, SAMPLE_RATE, False), SAMPLE_RATE)
+            spans = [(0.0, sound.seconds)]
+            if sound.seconds > seconds:
+                sound = normalised(sound, vad.speech_level(sound))
+                [spans] = vad.sample_speech([sound], spans[0], seconds)
+            for span in Random(0).sample(spans, len(spans)):
+                samples = read_stretch(sound, rate, *span)
+                yield at_usual_level(samples, rate) if np.isfinite(samples).all() else samples
 
     @cached_property
     def settings(self) -> dict[str, Any]:
@@ -239,16 +253,17 @@ class Recognizer:
         coords = self.bundle.coords(places) if places and self.bundle.needs_place else None
         return adapters.gates(coords) if (adapters := self._adapters_at(places)) else []
 
-    def _samples(self, audio: Audio, sample_rate: int | None) -> np.ndarray:
+    @property
+    def _audio_rate(self) -> int:
         if (rate := self._backbone.sample_rate) is None:
             raise InputError(f"{self._backbone.origin}: takes features, as it has no front end")
+        return rate
+
+    def _samples(self, audio: Audio, sample_rate: int | None) -> np.ndarray:
         if isinstance(audio, str | os.PathLike):
-            with seekable(Path(audio), rate) as sound:
-                return read_stretch(sound, rate)
-        if sample_rate is None:
-            raise InputError("samples need their sample_rate")
-        array = audio.numpy(force=True) if isinstance(audio, Tensor) else audio
-        return as_samples(array, sample_rate, rate)
+            with seekable(Path(audio), self._audio_rate) as sound:
+                return read_stretch(sound, self._audio_rate)
+        return _from_array(audio, sample_rate, self._audio_rate, is_utterance=True)
 
     def _batches(self, features: dict[int, Tensor]) -> Iterator[list[int]]:
         order = sorted(features, key=lambda index: -len(features[index]))

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
@@ -132,7 +131,7 @@ class Aligner(Transcriber):
             return sum(shares[number][words.start : words.stop])
 
         segments = (stretch.segment for stretch in stretches)
-        windows = pack(segments, self._packed_seconds, partial(self._group, at), share_of)
+        windows = pack(segments, self._packed_seconds, share=share_of)
         for own in in_rounds(windows, ROUND_SECONDS):
             contents = [[by_segment[id(segment)] for segment in window.segments] for window in own]
             slots = [

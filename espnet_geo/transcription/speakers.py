@@ -36,7 +36,7 @@ class Speakers:
         key = label or FIRST_VOICE
         row = self._table.row_for(recording, [key])
         name = clean_text(self._renamed.get(key.casefold()) or row.get("speaker", label))
-        role = interviews(row)
+        role = interviews(self._table.row_for(recording, [name]) | row)
         is_listed = matches([key, name], self._options.interviewers)
         return Speaker(name, is_listed or (named_as_interviewer(name) if role is None else role))
 
@@ -73,6 +73,10 @@ class Speakers:
         refuse_unmatched("--rename", [*map(glob.escape, options.rename)], labels)
         refuse_unmatched("--interviewers", options.interviewers, labels | names)
         self._table.refuse_misspelt(findings := Findings())
+        for where in self._table.unmatched_interviewers():
+            findings.add(
+                f"{where}: is no speaker of that recording; give its `tier`, such as speaker2"
+            )
         findings.raise_if_any()
 
     def refuse_absent(self, done: Sequence[Interview]) -> None:

@@ -1,10 +1,9 @@
 """One recording: cut it, locate its speakers, and decode it a few minutes at a time."""
 
 import logging
-from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from functools import partial
 from itertools import accumulate
 from pathlib import Path
 from random import Random
@@ -116,10 +115,6 @@ class Transcriber:
                 places.append(row.with_town())
         return {s: found[group] for s, group in group_of.items() if group in found}, places
 
-    def _group(self, locations: SpeakerLocations, segment: Segment) -> Hashable:
-        """Segments share a window only if the same adaptation serves them."""
-        return locations.get(segment.speaker) if self._recognizer.bundle.needs_place else None
-
     def _inputs(
         self, sounds: Channels, windows: Sequence[Window], locations: SpeakerLocations
     ) -> tuple[list[np.ndarray], list[Location | None] | None]:
@@ -151,14 +146,14 @@ class Transcriber:
         segments: Sequence[Segment],
         at: SpeakerLocations,
     ) -> Iterator[float]:
-        group, backbone = partial(self._group, at), recognizer.bundle.backbone
-        windows = pack((s for s in segments if s.is_pending), self._packed_seconds, group)
+        backbone = recognizer.bundle.backbone
+        windows = pack((s for s in segments if s.is_pending), self._packed_seconds)
         if backbone.awaits_language:  # which the first round settles, so that spans the recording
             step = max(1, len(windows) // LANGUAGE_WINDOWS)
             windows = windows[::step] + [own for n, own in enumerate(windows) if n % step]
         for own in in_rounds(windows, ROUND_SECONDS):
             if again := self._decode_windows(recognizer, sounds, own, at):
-                self._decode_windows(recognizer, sounds, pack(again, RETRY_SECONDS, group), at)
+                self._decode_windows(recognizer, sounds, pack(again, RETRY_SECONDS), at)
             yield fmean(not segment.is_pending for segment in segments)
 
     def _decode_windows(

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
+from operator import attrgetter
 
 import numpy as np
 
@@ -52,11 +53,12 @@ class Window:
 def pack(
     segments: Iterable[Segment],
     seconds: float,
-    group: Callable[[Segment], Hashable],
+    group: Callable[[Segment], Hashable] = attrgetter("speaker"),
     share: Callable[[Segment], float] = lambda _: 0.0,
 ) -> list[Window]:
     """In order, into windows of one group each. With 0 `seconds`, each is a window of its own.
 
+    A window has one speaker by default, as it has one place, and as in training.
     `share` is a segment's part of a further limit, such as that on tokens.
     """
     windows: list[Window] = []

@@ -34,7 +34,8 @@ def test_a_folder_of_recordings_with_places_trains_a_locator(finished, turns, tm
     rows = [["recording", "lat", "lon"]]
     for name, own in group_by(turns, lambda turn: turn.speaker).items():
         speech = np.concatenate([samples for _, samples in waveforms(own, 16000)])
-        soundfile.write(folder / f"{name}.flac", speech, 16000)
+        is_first = len(rows) == 1  # longer than any utterance may be
+        soundfile.write(folder / f"{name}.flac", np.tile(speech, 40 if is_first else 1), 16000)
         rows.append([name, *own[0].place])
     write_rows(folder / "speakers.csv", rows)
     exp = run(folder, finished)

@@ -129,6 +129,11 @@ def test_each_voice_is_placed_and_can_be_named_without_decoding_again(
         (out / "speakers.csv").write_text("\n".join(["recording,tier,speaker,role", *rows]))
         assert (transcribe().failures, placed(out)) == ({}, [("int1", "Anna")])
         assert "Bert: " in (out / "int1.srt").read_text()
+        (out / "speakers.csv").write_text("recording,speaker,role\nint1,Bert,interviewer")
+        with pytest.raises(ValueError, match=r"speakers\.csv:2: is no speaker of that recording"):
+            transcribe()
+        transcribe(rename={"speaker2": "Bert"})
+        assert placed(out) == [("int1", "speaker1")]
     (out / "speakers.csv").unlink()
     assert transcribe().interviews == [first]
 

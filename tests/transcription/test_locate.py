@@ -99,8 +99,8 @@ def test_python_locates_an_utterance_a_list_or_a_long_recording(model, speech, r
         gazetteer.near(two.place)[-2:],
     )
     assert recognizer.locate(speech[0] / 20, 16000).place == pytest.approx(one.place, abs=1e-3)
-    assert 60 <= recognizer.locate(record(parts=(0, 0.5, 1, 0.5) * 20)).seconds < 75
-    for samples in (hiss(0.05, 5), hiss(0.05, 50), np.zeros(16000, "f"), np.zeros(10, "f")):
+    assert 60 <= recognizer.locate(record(parts=(0, 0.5, 1, 0.5) * 40)).seconds < 75
+    for samples in (hiss(0.05, 5), hiss(0.05, 200), np.zeros(16000, "f"), np.zeros(10, "f")):
         found = recognizer.locate(samples, 16000)
         assert (found.status, found.place, found.radius_km, found.near) == (
             "unfamiliar",
