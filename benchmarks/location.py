@@ -27,14 +27,14 @@ from espnet_geo.nn.heads.base import PooledStats
 from espnet_geo.reports.table import Cell, ResultTable
 from espnet_geo.scoring.places import best_centre
 from espnet_geo.training.encoder_cache import by_speaker
-from espnet_geo.training.ridge import Speaker, candidate_blocks, fit_ridge, hear_speaker
+from espnet_geo.training.ridge import HeardSpeaker, candidate_blocks, fit_ridge, hear_speaker
 
 FOLDS = 10
 Found = list[tuple[Place | None, Location]]  # with the true place
 
 
 def folds(
-    bare: Bundle, speakers: Sequence[Speaker], seed: int
+    bare: Bundle, speakers: Sequence[HeardSpeaker], seed: int
 ) -> Iterator[tuple[Bundle, list[int]]]:
     """Each fold's locator, and the speakers whom it has not heard."""
     fold_of = np.random.default_rng(seed).permutation(1 + max(s.group for s in speakers)) % FOLDS
@@ -46,7 +46,7 @@ def folds(
 
 
 @torch.inference_mode()
-def from_stats(bundle: Bundle, speaker: Speaker) -> Location:
+def from_stats(bundle: Bundle, speaker: HeardSpeaker) -> Location:
     """Saves encoding each speaker again for each seed."""
     blocks, (means, weights, frames) = candidate_blocks(bundle.backbone), speaker.stats.row(0)
     read = [blocks.index(block) for block in bundle.heads[RIDGE].settings.blocks]
@@ -89,7 +89,7 @@ def main() -> None:
     for number, group in enumerate(inseparable_groups(utterances)):
         for own in by_speaker(group):
             if stats := hear_speaker(bare.backbone, own):
-                speakers.append(Speaker(own[0].known_place, number, stats))
+                speakers.append(HeardSpeaker(own[0].known_place, number, stats))
                 files.append(Path(str(own[0].audio)))
     middle, rows = best_centre({speaker.place for speaker in speakers}), []
     centre_km = np.mean([distance_km(speaker.place, middle) for speaker in speakers])

@@ -66,6 +66,8 @@ def import_corpus(
     for turn in turns:
         turn.channel = turn.channel or options.channel
     textless = [turn for turn in turns if not turn.text and with_places]
+    if found.format not in (KALDI, MANIFEST):  # whole recordings with no text are listed already
+        turns = [turn for turn in turns if turn.text or turn.end is not None]
     turns = list(_normalised(turns, choices, findings))
     # Beside transcribed speech, a turn with no text is used if it is sound, and is no fault if not.
     spare = Findings()

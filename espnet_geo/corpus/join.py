@@ -56,7 +56,7 @@ def _in_time(turn: Utterance) -> tuple[str, float, str]:
     return turn.recording, turn.start, turn.id
 
 
-class Track(NamedTuple):
+class JoinedFile(NamedTuple):
     """One speaker's joined inputs from one recording, which go into one file in a row."""
 
     runs: list[Run]
@@ -103,7 +103,7 @@ def join_turns(
 ) -> tuple[list[Utterance], dict[str, str]]:
     """The inputs, and the turns of each. An input takes the id of its first turn."""
     inputs: list[Utterance] = []
-    tracks: list[Track] = []
+    joined_files: list[JoinedFile] = []
     members: dict[str, str] = {}
     speakers = group_by(turns, lambda turn: (turn.speaker, turn.place, turn.region, turn.subset))
     for group in speakers.values():
@@ -112,9 +112,9 @@ def join_turns(
         inputs += [run[0] for run in runs if len(run) == 1]
         spliced = (run for run in runs if len(run) > 1)
         for recording, own in group_by(spliced, lambda run: run[0].recording).items():
-            number = len(tracks) + 1
+            number = len(joined_files) + 1
             path = folder.absolute() / f"joined{number}.wav"
-            tracks.append(Track(own, f"{recording}-joined{number}", path))
-    for joined in map_all(Track.write, tracks, nj, "joining"):
+            joined_files.append(JoinedFile(own, f"{recording}-joined{number}", path))
+    for joined in map_all(JoinedFile.write, joined_files, nj, "joining"):
         inputs += joined
     return sorted(inputs, key=lambda utterance: utterance.id), members

@@ -4,13 +4,9 @@ import copy
 import math
 import os
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from itertools import chain
-from pathlib import Path
-from random import Random
-from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,12 +14,10 @@ import torch
 from torch import Tensor
 
 from espnet_geo.audio import vad
-from espnet_geo.audio.level import at_usual_level, normalised
-from espnet_geo.audio.reading import as_samples, read_stretch, seekable, whole_recording
-from espnet_geo.audio.waveform import SAMPLE_RATE, InMemory
 from espnet_geo.backbones.base import padded
 from espnet_geo.bundle import Bundle
 from espnet_geo.decoding import hotwords, word_times
+from espnet_geo.decoding.inputs import Audio, excerpts_of, utterance_of
 from espnet_geo.decoding.locator import NOWHERE, Location, Locator, usable_features
 from espnet_geo.decoding.loops import length_before_loop
 from espnet_geo.decoding.options import SearchOptions
@@ -41,8 +35,6 @@ from espnet_geo.nn.scorers.trace import Trace
 # Whisper writes a few words for silence or noise. Such a result is checked with the VAD.
 NO_SPEECH_PROB, FEW_TOKENS, FEW_TOKENS_A_SECOND = 0.05, 8, 2.5
 NO_SPEECH = "no speech"
-WHOLE_SECONDS = 30.0  # up to this, `locate` hears audio in one piece
-Audio = str | os.PathLike[str] | np.ndarray | Tensor
 GivenPlace = tuple[float, float] | str  # a latitude and a longitude, or a town
 Locations = Sequence[Location | None]  # None only for speech that is unusable
 
@@ -72,15 +64,6 @@ class _Found(NamedTuple):
     row: int = 0  # in that decoder's batch
 
 
-def _from_array(
-    audio: np.ndarray | Tensor, rate: int | None, target_rate: int, is_utterance: bool
-) -> np.ndarray:
-    if rate is None:
-        raise InputError("samples need their sample_rate")
-    array = audio.numpy(force=True) if isinstance(audio, Tensor) else audio
-    return as_samples(array, rate, target_rate, is_utterance)
-
-
 def _adapted(model: Any, adapters: Adapters | None, gates: Gates, rows: slice = slice(None)) -> Any:
     """The model with the adapters on, for those rows of a batch."""
     own = [None if gate is None else gate[rows] for gate in gates]
@@ -101,11 +84,9 @@ class Recognizer:
             if layer.keys() & {"beam_size", "nbest"}:  # which ask for a search
                 search["greedy"] = False
             search |= layer
-        if search.get("hotwords") and not layers[-1].keys() & {"beam_size", "greedy"}:
-            is_narrow = (
-                search.get("greedy") or search.get("beam_size", math.inf) < hotwords.BEAM_SIZE
-            )
-            search |= {"greedy": False, "beam_size": hotwords.BEAM_SIZE} if is_narrow else {}
+        is_narrow = search.get("greedy") or search.get("beam_size", math.inf) < hotwords.BEAM_SIZE
+        if search.get("hotwords") and is_narrow and not layers[-1].keys() & {"beam_size", "greedy"}:
+            search |= {"greedy": False, "beam_size": hotwords.BEAM_SIZE}
         refuse_unknown("search option", search, [option.name for option in fields(SearchOptions)])
         if not (backbone.has_ctc or backbone.has_decoder):
             raise InputError(f"{backbone.origin}: is only pretrained; train it with `run`")
@@ -159,7 +140,7 @@ class Recognizer:
         for name, labels in (("places", places), ("speakers", speakers)):
             if labels is not None and len(labels) != len(audios):
                 raise InputError(f"{len(audios)} utterances came with {len(labels)} {name}")
-        samples = [self._samples(audio, sample_rate) for audio in audios]
+        samples = [utterance_of(audio, sample_rate, self._backbone) for audio in audios]
         locations: Locations | None = None
         if places is not None:
             locations = [Location(place_given(place, self.bundle.bounds)) for place in places]
@@ -175,25 +156,8 @@ class Recognizer:
         if locator.failure:
             raise InputError(locator.failure)
         audios = [audio] if isinstance(audio, str | os.PathLike | np.ndarray | Tensor) else audio
-        speech = (part for own in audios for part in self._excerpts(own, sample_rate))
+        speech = (part for own in audios for part in excerpts_of(own, sample_rate, self._backbone))
         return locator.pooled((0, samples) for samples in speech).get(0, NOWHERE)
-
-    def _excerpts(self, audio: Audio, sample_rate: int | None) -> Iterator[np.ndarray]:
-        """At the usual level. Of a long recording, they are its speech in a random order."""
-        rate, seconds = self._audio_rate, min(WHOLE_SECONDS, self._backbone.max_seconds)
-        with ExitStack() as files:
-            if isinstance(audio, str | os.PathLike):
-                scratch = Path(files.enter_context(TemporaryDirectory()))
-                [sound] = files.enter_context(whole_recording(Path(audio), scratch)).values()
-            else:
-                sound = InMemory(_from_array(audio, sample_rate, SAMPLE_RATE, False), SAMPLE_RATE)
-            spans = [(0.0, sound.seconds)]
-            if sound.seconds > seconds:
-                sound = normalised(sound, vad.speech_level(sound))
-                [spans] = vad.sample_speech([sound], spans[0], seconds)
-            for span in Random(0).sample(spans, len(spans)):
-                samples = read_stretch(sound, rate, *span)
-                yield at_usual_level(samples, rate) if np.isfinite(samples).all() else samples
 
     @cached_property
     def settings(self) -> dict[str, Any]:
@@ -253,18 +217,6 @@ class Recognizer:
         coords = self.bundle.coords(places) if places and self.bundle.needs_place else None
         return adapters.gates(coords) if (adapters := self._adapters_at(places)) else []
 
-    @property
-    def _audio_rate(self) -> int:
-        if (rate := self._backbone.sample_rate) is None:
-            raise InputError(f"{self._backbone.origin}: takes features, as it has no front end")
-        return rate
-
-    def _samples(self, audio: Audio, sample_rate: int | None) -> np.ndarray:
-        if isinstance(audio, str | os.PathLike):
-            with seekable(Path(audio), self._audio_rate) as sound:
-                return read_stretch(sound, self._audio_rate)
-        return _from_array(audio, sample_rate, self._audio_rate, is_utterance=True)
-
     def _batches(self, features: dict[int, Tensor]) -> Iterator[list[int]]:
         order = sorted(features, key=lambda index: -len(features[index]))
         budget = batch_memory(self._backbone.device, self._backbone.batch_bytes)
@@ -289,9 +241,10 @@ class Recognizer:
         found = [known[index] or NOWHERE for index in indices] if known else []
         if not known and (bundle.needs_place or bundle.heads):
             found = self.locator.each(subsampled, [speech[index] for index in indices])
-        at = [own.adapted_at for own in found] if bundle.needs_place else [None] * len(indices)
-        for rows in group_by(range(len(indices)), lambda row: at[row] is None).values():
-            own, places = [indices[row] for row in rows], [p for row in rows if (p := at[row])]
+        steered = [own.adapted_at for own in found] if bundle.needs_place else [None] * len(indices)
+        for rows in group_by(range(len(indices)), lambda row: steered[row] is None).values():
+            own = [indices[row] for row in rows]
+            places = [place for row in rows if (place := steered[row])]
             adapters = self._adapters_at(places)
             gates = self.gates(places)
             model = _adapted(backbone.model, adapters, gates)
@@ -299,9 +252,8 @@ class Recognizer:
             if adapters and adapters.front_end:
                 frames = backbone.subsample_all([features[index] for index in own], model)
             for part in backbone.encoder_batches(frames):
-                encoded += backbone.encode(
-                    _adapted(backbone.model, adapters, gates, part), frames[part]
-                )
+                of_part = _adapted(backbone.model, adapters, gates, part)
+                encoded += backbone.encode(of_part, frames[part])
             yield EncodedBatch(own, encoded, model, [found[row] for row in rows] if found else [])
 
     def _transcript(

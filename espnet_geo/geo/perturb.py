@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from geopy.distance import EARTH_RADIUS
+from scipy.optimize import brentq
 
 from espnet_geo.geo.area import Area
 from espnet_geo.geo.places import Place, nearest_km, unwrap
@@ -39,8 +40,6 @@ def _feasible_radii(places: np.ndarray, area: Area) -> tuple[np.ndarray, np.ndar
 
 
 def _radii(raw: np.ndarray, least: np.ndarray, most: np.ndarray, mean_km: float) -> np.ndarray:
-    from scipy.optimize import brentq  # slow to import
-
     if not least.mean() <= mean_km <= most.mean():
         raise UnreachableError(
             f"the mean displacement can only be {least.mean():.0f} to {most.mean():.0f} km"

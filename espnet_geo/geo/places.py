@@ -56,7 +56,8 @@ def unwrap(lons: np.ndarray, meridian: float = 0.0) -> np.ndarray:
 
 
 def unit_vectors(places: Places) -> np.ndarray:
-    lat, lon = np.radians(np.array(list(places), float).reshape(-1, 2)).T
+    degrees = places if isinstance(places, np.ndarray) else np.array(list(places), float)
+    lat, lon = np.radians(degrees.reshape(-1, 2)).T
     return np.stack([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)], axis=1)
 
 

@@ -12,8 +12,7 @@ from espnet_geo.geo.area import Area
 from espnet_geo.geo.bounds import Bounds
 from espnet_geo.geo.gazetteer import towns_around
 from espnet_geo.geo.outlines import CREDIT, LAKE_LEVELS, lines_around
-from espnet_geo.geo.perturb import move
-from espnet_geo.geo.places import KM_PER_DEGREE, Place, centre, squeeze_at, unwrap
+from espnet_geo.geo.places import KM_PER_DEGREE, Place, centre, distances_km, squeeze_at, unwrap
 from espnet_geo.grouping import group_by
 from espnet_geo.reports.figures import GREY
 
@@ -21,7 +20,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 MARGIN = 1.12
-TOWNS_TRIED, WATER = 300, "#E4EEF5"
+TOWNS_TRIED, CIRCLE_GRID, WATER = 300, 150, "#D9E7F2"
 
 
 def landmarks(utterances: Iterable[Utterance]) -> dict[str, Place]:
@@ -99,10 +98,13 @@ class Map:
         corner = {"transform": axes.transAxes, "ha": "right", "va": "bottom"}
         axes.text(0.995, 0.005, CREDIT, color=GREY, fontsize=5, **corner)  # type: ignore[arg-type]
 
-    def circle(self, place: Place, km: float) -> np.ndarray:
-        """(2, points), at that distance along great circles."""
-        lats, lons = move(np.array(place), np.array(km), np.linspace(0, 2 * np.pi, 90)).T
-        return np.stack([unwrap(lons, float(self.xy([place])[0, 0])), lats])
+    @staticmethod
+    def shade_circle(axes: "Axes", middle: Place, km: float, colour: str) -> None:
+        """As a contour of the distance, which holds across the 180th meridian and the poles."""
+        limits = axes.get_xlim(), axes.get_ylim()
+        lons, lats = np.meshgrid(*(np.linspace(*own, CIRCLE_GRID) for own in limits))
+        distances = distances_km(np.stack([lats, lons], axis=2).reshape(-1, 2), [middle])
+        axes.contourf(lons, lats, distances.reshape(lons.shape), [0, km], colors=colour, alpha=0.15)
 
     @staticmethod
     def _write(axes: "Axes", text: str, point: tuple[float, float], align: str) -> None:

@@ -39,7 +39,7 @@ FAMILIAR_SHARE, FAMILIAR_MARGIN, SHORTEST_SHARE = 0.98, 1.1, 0.05
 CAP_BEARINGS, CAP_SHARE = 8, 0.2
 
 
-class Speaker(NamedTuple):
+class HeardSpeaker(NamedTuple):
     place: Place
     group: int  # those of one group share a place or a recording, and are held out together
     stats: PooledStats  # the first stretch is all that was heard, and the others are shorter
@@ -88,7 +88,7 @@ class _Rows(NamedTuple):
     groups: Tensor
 
 
-def _rows_of(speakers: Sequence[Speaker]) -> _Rows:
+def _rows_of(speakers: Sequence[HeardSpeaker]) -> _Rows:
     rows = [
         (speaker, speaker.stats.row(number))
         for number in range(max(len(speaker.stats.frames) for speaker in speakers))
@@ -137,7 +137,7 @@ class Trial(NamedTuple):
 
 
 class _Problem:
-    def __init__(self, speakers: Sequence[Speaker]) -> None:
+    def __init__(self, speakers: Sequence[HeardSpeaker]) -> None:
         self.rows, self.count = _rows_of(speakers), len(speakers)
         groups = {speaker.place: speaker.group for speaker in speakers}
         self.places = sorted(groups)[:: math.ceil(len(groups) / MOST_ANCHORS)]
@@ -247,7 +247,7 @@ def _fit_radius(head: RidgeHead, problem: _Problem, best: Trial) -> None:
 
 
 @torch.inference_mode()
-def fit_ridge(speakers: Sequence[Speaker], blocks: Sequence[int]) -> tuple[RidgeHead, Tensor]:
+def fit_ridge(speakers: Sequence[HeardSpeaker], blocks: Sequence[int]) -> tuple[RidgeHead, Tensor]:
     """The head, and where it puts each speaker when their place is held out, as unit vectors.
 
     `blocks` are those that the speakers' statistics cover.

@@ -23,7 +23,7 @@ from espnet_geo.transcription.inputs import (
     pair_annotations,
 )
 from espnet_geo.transcription.interview import Interview
-from espnet_geo.transcription.job import Job
+from espnet_geo.transcription.job import RecordingJob
 from espnet_geo.transcription.options import TranscribeOptions
 from espnet_geo.transcription.overview import places_csv, places_geojson, unaligned_csv
 from espnet_geo.transcription.page import as_page
@@ -67,7 +67,7 @@ def _readable(recordings: Sequence[Recording], batch: Batch) -> dict[Path, Media
 
 
 def _work(
-    job: Job, recordings: Sequence[Recording], media: dict[Path, Media], batch: Batch
+    job: RecordingJob, recordings: Sequence[Recording], media: dict[Path, Media], batch: Batch
 ) -> None:
     seconds = [math.ceil(media[recording.audio].seconds) for recording in recordings]
     with progress("seconds of audio", range(sum(seconds))) as bar:
@@ -127,7 +127,12 @@ def run_batch(
         if not all(recording.faults for recording in readable):
             speakers.refuse_unknown(readable, max(own.channels for own in media.values()))
         worker = WORKERS[task](recognizer := load(), options)
-        _work(Job(worker, recognizer.settings, options, speakers, folder), readable, media, batch)
+        _work(
+            RecordingJob(worker, recognizer.settings, options, speakers, folder),
+            readable,
+            media,
+            batch,
+        )
         _write_overview(folder, batch, recognizer.bundle, outline)
     if not batch.failures:
         speakers.refuse_absent(batch.interviews)

@@ -36,7 +36,7 @@ def _location(*stored: Any) -> Location:
     return Location(at and Place(*at))
 
 
-class Job:
+class RecordingJob:
     def __init__(
         self,
         worker: Transcriber,

@@ -45,7 +45,7 @@ def _draw_map(
         axes.plot(*area.xy(known), "+", color=COLOURS[6], markersize=4, markeredgewidth=0.7)
         for row, place in zip(rows, places, strict=True):
             if row["radius_km"] and len(rows) <= MOST_CIRCLES:
-                axes.fill(*area.circle(place, row["radius_km"]), COLOURS[1], alpha=0.15)
+                area.shade_circle(axes, place, row["radius_km"], COLOURS[1])
     shares = (axes.transData + drawn.transFigure.inverted()).transform(area.xy(places).T)
     return list(np.round(100 * ([0, 1] + shares * [1, -1]), 2).tolist())
 

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from geopy.distance import great_circle
+from matplotlib.figure import Figure
 
 from espnet_geo.bin import cli, flags
 from espnet_geo.errors import InputError
@@ -94,8 +95,10 @@ def test_a_map_across_the_date_line_has_its_coasts_and_round_circles():
     shores = lines_around("gshhs", Place(area.bounds.lat, area.bounds.lon), 2, 3)
     lons = np.concatenate([line[:, 0] for _, line in shores]) - area.bounds.lon
     assert -4 < lons.min() < -1.5 < 1.5 < lons.max() < 4
-    xs, ys = area.circle(middle := Place(-17, 179.9), 200)
-    assert np.ptp(xs) < 4
+    area.draw(axes := Figure().add_subplot())
+    area.shade_circle(axes, middle := Place(-17.5, 179.9), 40, "red")
+    xs, ys = axes.collections[-1].get_paths()[0].vertices[:-1].T
+    assert xs.min() < area.xy([middle])[0, 0] < xs.max()
     assert [great_circle(middle, at).km for at in zip(ys, xs, strict=True)] == pytest.approx(
-        [200] * 90
+        [40] * len(xs), abs=0.5
     )

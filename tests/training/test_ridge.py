@@ -9,7 +9,7 @@ from espnet_geo.nn.heads.base import PooledStats, merge, stacked
 from espnet_geo.nn.heads.ridge import means_and_deviations, pool_blocks
 from espnet_geo.recipe.stages.locator import choose_head
 from espnet_geo.scoring.places import HeldOut, best_centre
-from espnet_geo.training.ridge import Speaker, _held_out, fit_ridge
+from espnet_geo.training.ridge import HeardSpeaker, _held_out, fit_ridge
 from tests.helpers import noise, random_backbone
 
 MIXING = np.random.default_rng(0).normal(size=(2, 24))
@@ -23,7 +23,7 @@ def speakers_at(offsets, rng, middle=(51, 4), strength=1.0, scale=1, shift=0):
         moments = torch.tensor(np.concatenate([means, means**2 + 1])[None]).float()
         place = Place(middle[0] + scale * offset[0], float(unwrap(middle[1] + scale * offset[1])))
         stats = PooledStats(moments, torch.zeros(1, 4), torch.tensor([500.0]))
-        speakers.append(Speaker(place, number, stats))
+        speakers.append(HeardSpeaker(place, number, stats))
     return speakers
 
 

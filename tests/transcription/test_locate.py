@@ -7,9 +7,13 @@ import pytest
 import soundfile
 
 import espnet_geo
+from benchmarks.corpus_forms import write_rows
 from espnet_geo.audio import vad
 from espnet_geo.audio.waveform import InMemory
 from espnet_geo.bundle import Bundle
+from espnet_geo.corpus.findings import UNTRANSCRIBED
+from espnet_geo.corpus.importing import import_corpus
+from espnet_geo.corpus.options import CorpusOptions
 from espnet_geo.decoding.recognizer import Recognizer
 from espnet_geo.errors import InputError
 from espnet_geo.geo import gazetteer
@@ -147,3 +151,24 @@ def test_a_long_recording_is_sampled_unless_its_speech_is_sparse(speech):
     assert (spans[0][0] < 30, spans[-1][1] > 570) == (True, True)
     talk[5 * 16000 :] = 0
     assert vad.sample_speech([InMemory(talk, 16000)], (0, 600), 15)[0][0][0] < 1
+
+
+def test_recordings_with_no_transcript_or_only_a_draft_count_if_they_have_a_place(
+    transcribe, record, tmp_path
+):
+    for name in "abcd":
+        record(f"in/{name}.wav", (ord(name) - 97,))
+    transcribe([tmp_path / "in/a.wav", tmp_path / "in/b.wav"], tmp_path / "in/out", format="eaf")
+    eaf = tmp_path / "in/out/a.eaf"
+    eaf.write_text(eaf.read_text().replace("</ANNOTATION_VALUE>", " ja</ANNOTATION_VALUE>", 1))
+    write_rows(
+        tmp_path / "in/speakers.csv",
+        [["recording", "lat", "lon"], *([n, 51, ord(n) - 94] for n in "abc")],
+    )
+    corpus = import_corpus(tmp_path / "in", tmp_path / "converted", CorpusOptions())
+    assert [turn.place for turn in corpus.utterances] == [(51, 3)]
+    assert [(turn.speaker, turn.place) for turn in corpus.untranscribed] == [
+        ("b", (51, 4)),
+        ("c", (51, 5)),
+    ]
+    assert [own.reason for own in corpus.dropped if own.where.endswith(".wav")] == [UNTRANSCRIBED]

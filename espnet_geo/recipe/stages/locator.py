@@ -27,7 +27,7 @@ from espnet_geo.workflow.code import code_digest
 
 if TYPE_CHECKING:
     from espnet_geo.bundle import Bundle
-    from espnet_geo.training.ridge import Speaker
+    from espnet_geo.training.ridge import HeardSpeaker
 
 MOST_SPEAKERS, SHARD_SPEAKERS = 2000, 100
 PLACE_TABLES = (*kaldi.SPEECH_TABLES, "utt2spk", "utt2coords", "utt2place")
@@ -111,10 +111,12 @@ def _fit(run: Experiment, folders: Sequence[Path], job: Job) -> None:
     ]
     speakers = Random(run.config.data_seed).sample(speakers, min(len(speakers), MOST_SPEAKERS))
 
-    def hear(_: int, shard: Sequence[tuple[int, list[Utterance]]]) -> Iterator["Speaker | None"]:
+    def hear(
+        _: int, shard: Sequence[tuple[int, list[Utterance]]]
+    ) -> Iterator["HeardSpeaker | None"]:
         for group, own in shard:
             stats = ridge.hear_speaker(on_device(), own)
-            yield ridge.Speaker(own[0].known_place, group, stats) if stats else None
+            yield ridge.HeardSpeaker(own[0].known_place, group, stats) if stats else None
 
     heard = list(filter(None, map_shards(job, "hearing", hear, speakers, most=SHARD_SPEAKERS)))
     if len({speaker.group for speaker in heard}) < LEAST_HELD_OUT:
