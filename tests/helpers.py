@@ -27,6 +27,11 @@ REGIONS = {WEST: "west", (51.2, 3.0): "west", EAST: "east", (50.7, 4.2): "south"
 TARGETS = ["encoder.*.feed_forward*", "src_attn"]
 
 
+def seeds(quick, in_all):
+    """Those past the first few run with the slow tests."""
+    return [pytest.param(n, marks=[pytest.mark.slow] * (n >= quick)) for n in range(in_all)]
+
+
 def geo(*args):
     cli.main([str(arg) for arg in args])
 

@@ -10,7 +10,7 @@ from espnet_geo.audio.level import samples_within_range
 from espnet_geo.errors import InputError
 from espnet_geo.transcription.inputs import find_recordings
 from tests.audio.media import RATE, encode, hiss, likeness, talk
-from tests.helpers import read_corpus
+from tests.helpers import read_corpus, seeds
 
 
 def whole(path, channel=None):
@@ -246,7 +246,7 @@ def speech_times(path):
         return vad.find_speech([sounds[None]], (0, sounds[None].seconds), 15)[0]
 
 
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", seeds(6, 16))
 def test_gain_polarity_and_container_change_neither_the_speech_nor_its_times(tmp_path, seed):
     rng = np.random.default_rng(seed)
     said = np.concatenate(

@@ -113,6 +113,7 @@ def test_what_whisper_cannot_do_is_refused(toy, tmp_path):
             espnet_geo.load(broken)
 
 
+@pytest.mark.slow
 def test_whisper_goes_through_the_recipe_as_backbone_and_as_baseline(toy, finished, tmp_path):
     (tmp_path / "c.yaml").write_text(
         "{extends: whisper, join_seconds: 0, min_recordings: 8, adapters: {rank: 2}, "

@@ -118,6 +118,7 @@ def test_the_demo_corpus_reads_the_same_from_each_form(demo, tmp_path, write):
         assert np.corrcoef(ours, spoken)[0, 1] > 0.98
 
 
+@pytest.mark.slow
 def test_the_recipe_runs_through_on_the_gcnd_form(demo, finished, tmp_path, capsys):
     corpus = forms.write_gcnd(tmp_path / "gcnd", demo, copy_audio)
     (tmp_path / "c.yaml").write_text(f"{{extends: {TINY}, join_seconds: 10}}")

@@ -9,7 +9,7 @@ from espnet_geo.bundle import Bundle
 from espnet_geo.corpus.speech import waveforms
 from espnet_geo.decoding.recognizer import Recognizer
 from espnet_geo.formats import kaldi
-from tests.helpers import EAST, geo, noise, random_adapters, random_backbone, stock
+from tests.helpers import EAST, geo, noise, random_adapters, random_backbone, seeds, stock
 
 WAVES = [noise(seconds, seed) for seed, seconds in enumerate([0.9, 2.0, 0.6, 1.4])]
 
@@ -39,7 +39,7 @@ def compare(backbone, folder, **search):
     assert_equals_stock(Bundle(backbone), stock(folder, **search), WAVES, search)
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", seeds(12, 24))
 def test_random_models_and_search_settings(seed, tmp_path):
     rng = Random(seed)
     beam_size = rng.choice([1, 2, 4, 10])

@@ -131,6 +131,7 @@ def test_an_outside_system_joins_under_the_same_normaliser_and_stays(work, test_
     assert "* -> uh" in (work / "exp/demo/results/errors/whisper.txt").read_text()
 
 
+@pytest.mark.slow
 def test_compare_sets_seeds_side_by_side_and_refuses_another_test_set(finished, tmp_path, capsys):
     flags = ["run", "--config", TINY, "--work_dir", tmp_path, "--stop_stage", 10, "--name", "other"]
     geo(*flags, "--seed", 1, "--backbone", finished / "exp/demo/backbone")

@@ -98,8 +98,9 @@ def test_speech_after_a_loop_is_tried_again_and_what_stays_doubtful_is_marked(
     monkeypatch.setattr(Recognizer, "decode", looping)
     [own] = espnet_geo.transcribe(tmp_path / "in", whisper, out := tmp_path / "out").interviews
     cut = [segment for segment in own.segments if segment.doubt == "cut off at a loop"]
-    assert 1 <= len(cut) <= 3
-    assert all(len(segment.words) > 5 for segment in own.segments[3:])
+    # A window has one speaker. The last of each is alone in its own, so a retry would be the same.
+    assert cut == own.segments[0:6:2] + own.segments[-2:]
+    assert all(len(segment.words) > 5 for segment in own.segments if segment not in cut)
     tier = f"asr-doubt@{cut[0].speaker}"
     assert (
         textgrid.openTextgrid(out / "int1.TextGrid", False).getTier(tier).entries[0].label

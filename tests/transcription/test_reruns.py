@@ -16,7 +16,7 @@ from espnet_geo.errors import InputError
 from espnet_geo.transcription import folder as folder_module
 from espnet_geo.transcription import names as names_module
 from espnet_geo.transcription.transcriber import Transcriber
-from tests.helpers import geo, refusal
+from tests.helpers import geo, refusal, seeds
 from tests.transcription.test_corrections import edit_eaf, edit_textgrid, prepared
 from tests.transcription.test_cutting import RTTM, spans, write_eaf
 
@@ -258,7 +258,7 @@ def test_what_is_written_grows_in_step_with_the_files(transcribe, tmp_path, monk
     assert totals[1] <= 10.5 * totals[0]
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", seeds(2, 4))
 def test_any_sequence_of_changes_ends_as_a_clean_run(record, transcribe, tmp_path, seed):
     rng, out, options = Random(seed), tmp_path / "out", {}
 

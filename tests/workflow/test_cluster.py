@@ -31,6 +31,7 @@ def weights(work, stage):
     return load_file(next((work / "exp/demo" / stage).glob("*.safetensors")))
 
 
+@pytest.mark.slow
 def test_two_processes_train_adapters_and_head_as_one_does(work, tmp_path):
     # Plain descent keeps the size of a gradient, which Adam would hide.
     sgd = {"optim": "sgd", "optim_conf": {"lr": 0.01}, "batch_type": "sorted", "batch_size": 4}

@@ -134,7 +134,8 @@ def test_sizes_at_the_papers_dimensions():
     assert count_parameters(head) / whole < 0.001
 
 
-@pytest.mark.parametrize("decoder", ["subtitle", pytest.param("verbatim", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("decoder", ["subtitle", "verbatim"])
 def test_a_small_one_goes_through_the_whole_recipe(tmp_path, decoder):
     model = settings(32, fix_conditioning=True, ctc_weight=0.5)
     short = {"num_iters_per_epoch": 15, "scheduler_conf": {"max_steps": 30}}

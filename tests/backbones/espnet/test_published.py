@@ -72,6 +72,7 @@ def published(finished, tmp_path_factory):
     return recipe.rename(recipe.with_name("moved")), texts
 
 
+@pytest.mark.slow
 def test_the_archive_decodes_as_in_stock_espnet_and_goes_through_every_stage(
     published, finished, tmp_path
 ):
