@@ -7,6 +7,7 @@ from random import Random
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from benchmarks.page import QUIET
 from espnet_geo.formats.annotation import Segment, Word
 from espnet_geo.transcription.folder import OutputFolder
 from espnet_geo.transcription.interview import Interview
@@ -15,7 +16,6 @@ from tests.audio.media import encode
 from tests.helpers import write_audio
 from tests.transcription.test_cutting import RTTM
 
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
 MARKUP = "</script><img src=x onerror=alert(1)>&amp;<!--"
 
 
