@@ -150,10 +150,18 @@ class RidgeHead(Head):
         radii: Tensor = self.radius(self._points(stats)[1].to(self.bias), stats.frames)
         return radii
 
-    def least_radii_km(self, places: Sequence[Place]) -> list[float]:
-        """Speakers from beyond the training places are put at their edge, by any head."""
-        vectors = (torch.from_numpy(unit_vectors(own)) for own in (places, self.training_places))
-        return list((float(self.edge_km) * nearness_to_edge(*vectors)).tolist())
+    def least_radii_km(self, places: Sequence[Place], stats: PooledStats) -> list[float]:
+        """Speakers from beyond the training places are put at their edge, by any head.
+
+        `edge_km` holds around this head's points, so another's also get their distance from those.
+        """
+        points, anchors = (
+            torch.from_numpy(unit_vectors(x)) for x in (places, self.training_places)
+        )
+        own = self._points(stats)[0]
+        nearness = torch.maximum(nearness_to_edge(points, anchors), nearness_to_edge(own, anchors))
+        radii = nearness * (float(self.edge_km) + arc_km((points - own).norm(dim=1)))
+        return list(radii.tolist())
 
     def strangeness(self, stats: PooledStats) -> Tensor:
         """Over 1 for speech that is unlike the training speech."""
