@@ -1,7 +1,7 @@
 """`transcribe` on an hour of 48 kHz stereo, joined from the demo's test speech.
 
 The hour has 42 speakers from as many places. With an RTTM of their turns it is set beside ready-cut
-speech pooled by speaker; without one, beside ready-cut speech at the same single place.
+speech pooled by speaker. Without one, speakers who share a synthetic voice get one place.
 """
 
 import argparse
@@ -68,12 +68,9 @@ def run(work: Path, folder: Path) -> None:
         first_pass = seconds_taken(lambda: transcriber.locate(sounds, segments))
     print(f"First pass: {first_pass:.2f} s, or {first_pass / cost.seconds:.1%}")
 
-    [place] = json.loads((folder / "vad/60.json").read_text())["places"]
-    cut = recognizer.transcribe_all(
-        speech, SAMPLE_RATE, [(place["lat"], place["lon"])] * len(utterances)
-    )
-    ours = wer(texts, transcribed(folder / "vad/60.json"))
-    print(f"No turns, one place: WER {ours}; ready-cut {wer(texts, (t.text for t in cut))}")
+    found = json.loads((folder / "vad/60.json").read_text())
+    voices = len({segment["speaker"] for segment in found["segments"]})
+    print(f"No turns, {voices} voices: WER {wer(texts, transcribed(folder / 'vad/60.json'))}")
 
     write_turns(audio.with_suffix(".rttm"), utterances)
     [interview] = espnet_geo.transcribe(audio, recognizer, folder / "turns").interviews

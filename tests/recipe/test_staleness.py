@@ -89,7 +89,7 @@ def test_a_moved_boundary_in_the_corpus_does_not_retrain_the_backbone(work, tmp_
         ("low_rank.py", "SCALE = 2", ["lora", "gloria"]),
         ("place_gate.py", "SCALE = 2", ["gloria"]),
         ("heads/crh.py", "SCALE = 2", ["crh", "early"]),
-        ("heads/base.py", "SCALE = 2", ["crh", "early", "distribution", "ridge"]),
+        ("heads/base.py", "SCALE = 2", ["crh", "early", "distribution", "ridge", "places"]),
         ("rules/gloria.py", "# a remark", []),
         ("rules/regional.py", "SCALE = 2", []),
     ],

@@ -44,6 +44,10 @@ def _held_out_file(run: Experiment) -> Path:
     return run.exp / RIDGE / "held_out.json"
 
 
+def ridge_code() -> str:
+    return code_digest("espnet_geo.nn.heads.ridge", ("espnet_geo.nn.heads.",))
+
+
 def trained_heads(run: Experiment) -> list[str]:
     return [head for head in HEADS if (run.can_locate if head == RIDGE else run.has_places)]
 
@@ -87,7 +91,7 @@ def plan(run: Experiment) -> Iterator[Step]:
             inputs=[*encoder_files(run), *tables_in(*folders, names=PLACE_TABLES)],
             bulk_inputs=speech_files(*folders),
             folders=[run.exp / RIDGE],
-            code=code_digest("espnet_geo.nn.heads.ridge", ("espnet_geo.nn.heads.",)),
+            code=ridge_code(),
         )
         inputs.append(_held_out_file(run))
     if run.has_places:

@@ -1,6 +1,7 @@
 """Stage 10: how the heads did on held-out places, and the chosen one on the test speakers."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from statistics import fmean
 from typing import TYPE_CHECKING
@@ -38,7 +39,8 @@ def section_step(run: Experiment) -> Step:
     inputs += tables_in(*sets, names=locator.PLACE_TABLES)
     folder, speech = run.exp / "sections" / "places", speech_files(run.data / "test")
     settings = {"on": run.config.evaluate_on}
-    return Step("places", partial(_write, run), settings, inputs, [folder], bulk_inputs=speech)
+    step = Step("places", partial(_write, run), settings, inputs, [folder], bulk_inputs=speech)
+    return replace(step, code=locator.ridge_code())
 
 
 def _write(run: Experiment, job: Job) -> None:
