@@ -4,7 +4,6 @@ import argparse
 import csv
 from pathlib import Path
 from random import Random
-from typing import NamedTuple
 
 import numpy as np
 import soundfile
@@ -12,32 +11,17 @@ import soundfile
 from benchmarks.corpus_forms import write_rows
 from espnet_geo.audio.reading import as_samples
 from espnet_geo.audio.waveform import SAMPLE_RATE
-from espnet_geo.formats.annotation import Word
+from local.accents import Reader, read_readers
 
 
-class Reader(NamedTuple):
-    name: str
-    audio: Path
-    words: list[Word]
-
-    def samples(self) -> np.ndarray:
-        samples, rate = soundfile.read(self.audio, dtype="float32")
-        return as_samples(samples, rate, SAMPLE_RATE)
+def samples_of(reader: Reader) -> np.ndarray:
+    samples, rate = soundfile.read(reader.audio, dtype="float32")
+    return as_samples(samples, rate, SAMPLE_RATE)
 
 
-def read_readers(tables: Path, repository: Path) -> list[Reader]:
+def shuffled_readers(tables: Path, repository: Path) -> list[Reader]:
     """In a fixed random order. Settings are chosen on the first hundred only."""
-    with (tables / "speakers.csv").open(encoding="utf-8") as file:
-        audio = {row["speaker"]: repository / row["audio"] for row in csv.DictReader(file)}
-    with (tables / "word_times.tsv").open(encoding="utf-8") as file:
-        (_, *passage), *rows = csv.reader(file, delimiter="\t")
-    readers = []
-    for name, *cells in rows:
-        spans = (map(float, cell.split("-")) for cell in cells)
-        words = [
-            Word(text, start, end, 1.0) for text, (start, end) in zip(passage, spans, strict=True)
-        ]
-        readers.append(Reader(name, audio[name], words))
+    readers = read_readers(tables, repository)
     return Random(0).sample(readers, len(readers))
 
 

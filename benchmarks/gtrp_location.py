@@ -67,7 +67,7 @@ def draw(
 ) -> None:
     area = Map(list(true.values()), true, outline)
     starts, ends = area.xy(true.values()), area.xy(guesses)
-    with figure(path, 6.5, 7.5) as drawn:
+    with figure([path], 6.5, 7.5) as drawn:
         axes = drawn.add_subplot(title=title)
         links = list(np.stack([starts.T, ends.T], axis=1))
         axes.add_collection(LineCollection(links, colors=GREY, linewidths=0.5))

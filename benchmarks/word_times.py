@@ -15,11 +15,12 @@ import soundfile
 from rapidfuzz.distance import Levenshtein
 
 import espnet_geo
-from benchmarks.accents import Reader, read_readers
+from benchmarks.accents import samples_of, shuffled_readers
 from espnet_geo.audio.waveform import SAMPLE_RATE
 from espnet_geo.formats.annotation import Word
 from espnet_geo.hub import model_folder
 from espnet_geo.normalisers import LETTERS, NORMALISERS
+from local.accents import Reader
 
 TOLERANCE_SECONDS = 0.1005  # the times are rounded
 FIRST_UNTUNED = 100
@@ -36,7 +37,7 @@ def aligned(model: str, readers: Sequence[Reader], work: Path) -> None:
     with soundfile.SoundFile(audio := work / "all.wav", "w", SAMPLE_RATE, 1) as joined:
         for reader in readers:
             starts += [joined.frames / SAMPLE_RATE + word.start for word in reader.words]
-            joined.write(reader.samples().clip(-1, 1))
+            joined.write(samples_of(reader).clip(-1, 1))
     lines = (" ".join(word.text for word in reader.words) for reader in readers)
     audio.with_suffix(".txt").write_text("\n".join(lines))
     started = time.perf_counter()
@@ -67,7 +68,7 @@ def transcribed(model: str, readers: Sequence[Reader], work: Path) -> None:
     ours, errors = espnet_geo.load(model, dtype="bfloat16", language="en"), []
     for reader in readers:
         [own] = espnet_geo.transcribe(reader.audio, ours, work / reader.name).interviews
-        found, _ = peer.transcribe(reader.samples(), "en", beam_size=1, word_timestamps=True)
+        found, _ = peer.transcribe(samples_of(reader), "en", beam_size=1, word_timestamps=True)
         theirs = [Word(w.word, w.start, w.end, 1) for segment in found for w in segment.words]
         one, other = (
             _errors(reader, [w for s in own.segments for w in s.words]),
@@ -88,7 +89,7 @@ def main() -> None:
     parser.add_argument("--model", default="openai/whisper-base")
     parser.add_argument("--readers", type=int, default=30)
     args = parser.parse_args()
-    readers = read_readers(args.tables, args.repository)[FIRST_UNTUNED:][: args.readers]
+    readers = shuffled_readers(args.tables, args.repository)[FIRST_UNTUNED:][: args.readers]
     with tempfile.TemporaryDirectory() as work:
         (aligned if args.job == "align" else transcribed)(args.model, readers, Path(work))
 

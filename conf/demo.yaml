@@ -52,13 +52,17 @@ finetuning:
   optim_conf: {lr: 0.003}
   scheduler_conf: {max_steps: 100}
 
+# The controls and the joint system have this schedule too.
 adapter_training:
-  num_iters_per_epoch: 400
-  optim_conf: {lr: 0.012} # LoRA's best on dev; GLoRIA does slightly better at 0.006
-  scheduler_conf: {max_steps: 800}
+  max_epoch: 3
+  num_iters_per_epoch: 300
+  optim_conf: {lr: 0.006}
+  scheduler_conf: {max_steps: 900}
 
 # GLoRIA as published.
 adapters: {rank: 16, orthogonality: 0.8, entropy: 5.0, random_start: true}
+
+comparison: {controls: true, rate_step: 2, trial_share: 1}
 
 head: {max_epoch: 100, batch_size: 16, lr: 0.02, warmup_steps: 100}
 distribution_head: {lr: 0.01, warmup_steps: 400}

@@ -11,4 +11,6 @@ finetuning: {optim_conf: {lr: 0.0001}}
 
 adapters: {rank: null}
 
+comparison: {controls: true} # for a corpus with places
+
 head: {max_epoch: 25, batch_size: 16, lr: 0.001, warmup_steps: 20, anneal: true}

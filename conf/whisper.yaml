@@ -11,9 +11,11 @@ training:
   num_workers: 0
   bfloat16: true # where the device has it
 
-# Raise max_epoch for the paper's protocol. Without it, the adapters sit on Whisper as published.
-finetuning: {max_epoch: 0, optim_conf: {lr: 0.00001}}
+# Set max_epoch for the paper's protocol. Without it, the adapters sit on Whisper as published.
+finetuning: {optim_conf: {lr: 0.00001}}
 
 adapters: {rank: null}
+
+comparison: {controls: true} # for a corpus with places
 
 head: {max_epoch: 25, batch_size: 16, lr: 0.001, warmup_steps: 20, anneal: true}

@@ -13,6 +13,7 @@ from espnet_geo.backbones.loading import load_backbone
 from espnet_geo.bundle_files import (
     ADAPTER_PARTS,
     DIGESTS,
+    FIRST_PASS,
     HEAD_NAMES,
     INDEX,
     PART_FILES,
@@ -31,7 +32,7 @@ from espnet_geo.nn.adapters import Adapters, AdapterSettings
 from espnet_geo.nn.heads import HEADS, RIDGE, HeadChoice
 from espnet_geo.nn.heads.base import Head
 from espnet_geo.nn.heads.ridge import RidgeHead
-from espnet_geo.nn.rules import rule_named
+from espnet_geo.nn.rules import refuse_foreign_code, rule_named
 from espnet_geo.reports.table import markdown_text
 from espnet_geo.versions import versions
 
@@ -54,17 +55,16 @@ Part = Adapters | Head
 Facts = dict[str, Any]
 
 
-def save_part(path: Path, kind: str, part: Part, backbone: str, bounds: Bounds | None) -> Facts:
-    """Write adapters or a head, with the backbone's fingerprint and the bounds that they fit."""
-    facts = {
-        "kind": kind,
-        "settings": asdict(part.settings),
-        "backbone": backbone,
-        "bounds": bounds and asdict(bounds),
-        "fingerprint": weights.fingerprint(part.state_dict()),
-    }
+def _write_part(path: Path, part: nn.Module, facts: Facts) -> Facts:
+    facts = facts | {"fingerprint": weights.fingerprint(part.state_dict())}
     weights.write_weights(path, part.state_dict(), facts)
     return facts
+
+
+def save_part(path: Path, kind: str, part: Part, backbone: str, bounds: Bounds | None) -> Facts:
+    """Write adapters or a head, with the backbone's fingerprint and the bounds that they fit."""
+    facts = {"kind": kind, "settings": asdict(part.settings), "backbone": backbone}
+    return _write_part(path, part, facts | {"bounds": bounds and asdict(bounds)})
 
 
 @dataclass
@@ -83,6 +83,7 @@ class Bundle:
     trained_speech: TrainedSpeech = field(default_factory=TrainedSpeech)
     keeps_level: bool = False  # of whole recordings, as bundles of 0.1.0 were evaluated
     backbone_settings: str = ""  # the digest of its files besides the weights
+    first_pass: Backbone | None = None  # what the heads read, if `backbone` has other weights
 
     @classmethod
     def load(
@@ -139,20 +140,26 @@ class Bundle:
         return bundle
 
     def add(self, path: Path) -> Self:
-        """Load adapters or a head, refusing those made for another backbone or other bounds."""
+        """Load a part, refusing one that was made for another backbone or other bounds."""
         state, facts = weights.read_weights(path)
         if facts.get("fingerprint") not in (None, weights.fingerprint(state)):
             raise InputError(f"{path}: is damaged, as its weights have changed; copy it again")
         try:
-            trained_on, bounds = facts["backbone"], facts["bounds"] and Bounds(**facts["bounds"])
-            if trained_on != self.backbone.fingerprint:
+            base = self.head_backbone if facts["kind"] in HEAD_NAMES else self.backbone
+            if facts["backbone"] != base.fingerprint:
                 raise InputError(
-                    f"{path}: was trained on backbone {trained_on}, but {self.backbone.origin} "
-                    f"is {self.backbone.fingerprint}; use the two from one run"
+                    f"{path}: was trained on backbone {facts['backbone']}, but {base.origin} "
+                    f"is {base.fingerprint}; use the two from one run"
                 )
-            is_adapters = facts["kind"] in ADAPTER_PARTS
-            if is_adapters and not rule_named(facts["settings"]["rule"]).needs_place:
-                bounds = None
+            if facts["kind"] == FIRST_PASS:
+                self.first_pass = twin = base.with_own_encoder()
+                weights.load_strictly(twin.encoding_parts(), state, path, base.origin)
+                twin.fingerprint = facts["encoder_of"]
+                return self
+            bounds = facts["bounds"] and Bounds(**facts["bounds"])
+            if is_adapters := facts["kind"] in ADAPTER_PARTS:
+                refuse_foreign_code(rule := facts["settings"]["rule"], path.parent)
+                bounds = bounds if rule_named(rule).needs_place else None
             if bounds and self.bounds not in (None, bounds):
                 raise InputError(
                     f"{path}: has the bounding box ({bounds}), but the rest of the model "
@@ -175,21 +182,32 @@ class Bundle:
         self.bounds = bounds or self.bounds
         return self
 
+    def _save_parts(self, folder: Path, backbone: str) -> dict[str, Facts]:
+        """In the order in which they load."""
+        facts, heads_read = {}, backbone
+        for name, adapters in self._all_adapters.items():
+            facts[name] = save_part(
+                folder / PART_FILES[name], name, adapters, backbone, self.bounds
+            )
+        if self.first_pass:
+            heads_read, encoder = self.first_pass.fingerprint, self.first_pass.encoding_parts()
+            own = {"kind": FIRST_PASS, "backbone": backbone, "encoder_of": heads_read}
+            facts[FIRST_PASS] = _write_part(folder / PART_FILES[FIRST_PASS], encoder, own)
+        for title, head in self.heads.items():
+            name = HEADS[title].part
+            facts[name] = save_part(folder / PART_FILES[name], name, head, heads_read, self.bounds)
+        for name in PART_FILES.keys() - facts:
+            (folder / PART_FILES[name]).unlink(missing_ok=True)
+        return facts
+
     def save(self, folder: Path) -> None:
         self.backbone.save(folder, portable=True)
-        parts: dict[str, Part] = dict(self._all_adapters)
-        parts |= {HEADS[name].part: head for name, head in self.heads.items()}
         backbone = weights.fingerprint(self.backbone.model.state_dict())  # `to` may have rounded it
-        for name in PART_FILES.keys() - parts:
-            (folder / PART_FILES[name]).unlink(missing_ok=True)
-        facts = {
-            name: save_part(folder / PART_FILES[name], name, part, backbone, self.bounds)
-            for name, part in parts.items()
-        }
+        facts = self._save_parts(folder, backbone)
         index = {
             "format": FORMAT,
             "backbone": backbone,
-            "parts": list(parts),
+            "parts": list(facts),
             "bounds": self.bounds and asdict(self.bounds),
             "search": self.search,
             "note": self.note,
@@ -238,6 +256,8 @@ class Bundle:
     def to(self, device: str, dtype: str = "float32") -> Self:
         """Gates and the heads stay in float32."""
         narrowed = self.backbone.to(device, dtype).dtype
+        if self.first_pass:
+            self.first_pass.to(device, dtype)
         for head in self.heads.values():
             head.to(device)
         for adapters in self._all_adapters.values():
@@ -246,6 +266,13 @@ class Bundle:
                 for weight in (factors.down, factors.up):
                     weight.data = weight.data.to(narrowed)
         return self
+
+    @property
+    def head_backbone(self) -> Backbone:
+        return self.first_pass or self.backbone
+
+    def set_head_backbone(self, backbone: Backbone) -> None:
+        self.first_pass = None if backbone.fingerprint == self.backbone.fingerprint else backbone
 
     @property
     def _all_adapters(self) -> dict[str, Adapters]:
@@ -262,6 +289,8 @@ class Bundle:
     def fingerprint(self) -> str:
         """Of all that decides a result, the search aside."""
         parts = nn.ModuleDict({**self._all_adapters, **self.heads})
+        if self.first_pass:
+            parts[FIRST_PASS] = self.first_pass.encoding_parts()
         backbone = self.backbone
         return f"{backbone.fingerprint}{backbone.choice}-{weights.fingerprint(parts.state_dict())}"
 

@@ -15,7 +15,8 @@ from espnet_geo.nn.heads import HEADS
 INDEX, DIGESTS = "bundle.json", "digests"
 HEAD_NAMES = {kind.part: name for name, kind in HEADS.items()}
 ADAPTER_PARTS = ("adapters", "plain_adapters")
-PART_FILES = {part: f"{part}.safetensors" for part in (*ADAPTER_PARTS, *HEAD_NAMES)}
+FIRST_PASS = "first_pass"
+PART_FILES = {part: f"{part}.safetensors" for part in (*ADAPTER_PARTS, FIRST_PASS, *HEAD_NAMES)}
 
 
 def bundle_files(folder: Path) -> list[Path]:

@@ -23,6 +23,6 @@ def flattened(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """The leaves, by their dotted keys."""
     flat: dict[str, Any] = {}
     for key, value in nested.items():
-        name = prefix + key
+        name = f"{prefix}{key}"
         flat |= flattened(value, f"{name}.") if isinstance(value, dict) else {name: value}
     return flat

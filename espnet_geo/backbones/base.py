@@ -1,5 +1,6 @@
 """What adapters, heads, the search and the bundle know of a backbone."""
 
+import copy
 import re
 from abc import ABC, abstractmethod
 from collections import OrderedDict
@@ -353,6 +354,19 @@ class Backbone(ABC):
             for own, last in zip(torch.stack(outputs, dim=1), encoded, strict=True):
                 yield own[:, : len(last)], last if to_the_end else None
             outputs.clear()
+
+    def encoding_parts(self) -> nn.ModuleDict:
+        """All but the decoders."""
+        parts = self.model.named_children()
+        return nn.ModuleDict({name: part for name, part in parts if "decoder" not in name})
+
+    def with_own_encoder(self) -> Self:
+        """A twin that has its own copy of the `encoding_parts`, and shares the rest."""
+        own = set(self.encoding_parts().values())
+        shared = {id(part): part for part in self.model.children() if part not in own}
+        twin = copy.copy(self)
+        twin.model = copy.deepcopy(self.model, shared)
+        return twin
 
     @cached_property
     def fingerprint(self) -> str:

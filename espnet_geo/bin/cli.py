@@ -37,7 +37,8 @@ def _run(args: argparse.Namespace) -> None:
         if not args.config and args.stage == 1:
             CorpusFiles.find(args.corpus, reading)  # a slip costs no download
         default = default_backbone(args.ngpu, bool(args.slurm))
-    seeds = {"seed": args.seed, "data_seed": args.data_seed}
+    seed, *more_seeds = args.seeds or [args.seed]
+    seeds = {"seed": seed, "data_seed": args.data_seed}
     may_download = not args.dry_run
     backbone, config = backbone_and_config(args.backbone, args.config, default, may_download, seeds)
     corpora = ("corpus", "standard_corpus", "second_corpus", "mixed_corpus")
@@ -49,6 +50,7 @@ def _run(args: argparse.Namespace) -> None:
         reading,
         Resources(args.ngpu, args.num_nodes, args.nj, slurm),
         backbone=backbone,
+        more_seeds=more_seeds,
         baselines=[*map(find_pretrained, args.baseline or ())],
         **{name: getattr(args, name) for name in (*corpora, "boundary", "language", "decoder")},
     )
@@ -164,7 +166,9 @@ def _add_run_flags(parser: argparse.ArgumentParser) -> None:
     add("--standard_corpus", type=absolute_path, help="speech to train the backbone on")
     add("--second_corpus", type=absolute_path, help="another variety, to compose with")
     add("--mixed_corpus", type=absolute_path, help="speech that switches variety")
-    add("--seed", type=int, help="seeds the training (default: 0)")
+    seeds = parser.add_mutually_exclusive_group().add_argument
+    seeds("--seed", type=int, help="seeds the training (default: 0)")
+    seeds("--seeds", type=int, nargs="+", metavar="N", help="train with each, for one table")
     add("--data_seed", type=int, help="seeds the split and the demo corpus (default: 0)")
     add("--boundary", type=absolute_path, help="GeoJSON to keep moved places in, and to draw")
     outside = "another system's hypotheses, to add to the tables"

@@ -68,7 +68,7 @@ class Locator:
         if head not in bundle.heads:
             fix = f"use {' or '.join(bundle.heads)}" if bundle.heads else "give the place"
             raise InputError(f"{bundle.backbone.origin}: has no coordinate head {head}; {fix}")
-        self._backbone, self._bounds = bundle.backbone, bundle.bounds
+        self._backbone, self._bounds = bundle.head_backbone, bundle.bounds
         self._head, self._ridge = (
             bundle.heads[head],
             cast(RidgeHead | None, bundle.heads.get(RIDGE)),

@@ -237,10 +237,11 @@ class Recognizer:
     ) -> Iterator[EncodedBatch]:
         """One batch for the speech that has a place to adapt to, and one for the rest."""
         backbone, bundle = self._backbone, self.bundle
-        subsampled = backbone.subsample_all([features[index] for index in indices])
+        subsampled = backbone.subsample_all(inputs := [features[index] for index in indices])
         found = [known[index] or NOWHERE for index in indices] if known else []
         if not known and (bundle.needs_place or bundle.heads):
-            found = self.locator.each(subsampled, [speech[index] for index in indices])
+            first = bundle.first_pass.subsample_all(inputs) if bundle.first_pass else subsampled
+            found = self.locator.each(first, [speech[index] for index in indices])
         steered = [own.adapted_at for own in found] if bundle.needs_place else [None] * len(indices)
         for rows in group_by(range(len(indices)), lambda row: steered[row] is None).values():
             own = [indices[row] for row in rows]

@@ -12,7 +12,7 @@ from espnet_geo.geo.places import Place
 from espnet_geo.nn.adapters import Adapters, AdapterSettings
 from espnet_geo.nn.place_gate import PlaceGated
 
-_RULES = ("lora", "gloria")
+_RULES = ("lora", "gloria", "radial")
 
 
 def room_for(earlier: Adapters, settings: AdapterSettings) -> AdapterSettings:
@@ -20,8 +20,8 @@ def room_for(earlier: Adapters, settings: AdapterSettings) -> AdapterSettings:
     old = earlier.settings
     if old.rule not in _RULES or settings.rule not in _RULES or old.front_end:
         raise InputError(
-            f"{settings.rule} cannot go on from the backbone's {old.rule} adapters; only LoRA and "
-            "GLoRIA without a front end can. Fold them in with `espnet-geo export`, and give that"
+            f"{settings.rule} cannot go on from the backbone's {old.rule} adapters; only those "
+            "of stages 6 and 7 can. Fold them in with `espnet-geo export`, and give that"
         )
     targets = list(dict.fromkeys([*settings.targets, *old.targets]))
     options = settings.options | ({"zero_start": True} if settings.rule == "gloria" else {})
@@ -34,7 +34,7 @@ def start_from(
 ) -> None:
     """Copy the earlier update into the first rank channels of `new`, whose update must be zero.
 
-    `places` are the new training places. Adapters that use none take the earlier gates' mean
+    `places` are the new training places. Adapters of another rule take the earlier gates' mean
     over them, or without any the gates at the middle of the earlier bounding box.
     """
     coords = torch.zeros(1, 2)
@@ -43,7 +43,7 @@ def start_from(
     layers, rank = dict(new.factors()), earlier.settings.rank
     for path, old in earlier.factors():
         layer, up = layers[path], old.up * earlier.scale / new.scale
-        if isinstance(old, PlaceGated) and isinstance(layer, PlaceGated):
+        if isinstance(old, PlaceGated) and isinstance(layer, type(old)):
             assert earlier_bounds
             _copy_gate(old, earlier_bounds, layer, Bounds.around(places))
         else:

@@ -5,7 +5,6 @@ import tempfile
 from pathlib import Path
 
 import torch
-from espnet2.samplers.build_batch_sampler import build_batch_sampler
 
 from espnet_geo.backbones.base import Backbone
 from espnet_geo.bundle import Bundle
@@ -15,6 +14,7 @@ from espnet_geo.files import require_space
 from espnet_geo.formats import kaldi
 from espnet_geo.formats.utterance import Utterance
 from espnet_geo.nn.weights import count_parameters
+from espnet_geo.recipe.compared import compared, options_of, stage_of
 from espnet_geo.recipe.config import Candidate, Section
 from espnet_geo.recipe.experiment import Experiment
 from espnet_geo.recipe.forecast import log_forecast
@@ -46,6 +46,12 @@ def _check_space(
         *((8, cache_folder(run, is_early), cache) for is_early in (False, True) if run.has_places),
         (11, run.exp / "model", weights),
     ]
+    if "joint" in compared(run):
+        whole = {5: stage_of("finetuned"), 7: "joint"}
+        needs += [(stage, run.exp / own, weights * TRAINING_COPIES) for stage, own in whole.items()]
+    repeated = [need for need in needs if 3 < need[0] < 11]
+    for repeat in run.repeats:
+        needs += [(stage, repeat.exp / folder.name, size) for stage, folder, size in repeated]
     coming = ((folder, size) for stage, folder, size in needs if stage in stages)
     more = (size - sum(path.lstat().st_size for path in own.rglob("*")) for own, size in coming)
     require_space(run.exp, sum(max(0, size) for size in more), "the stages to come")
@@ -54,8 +60,7 @@ def _check_space(
 def _count_batches(args: argparse.Namespace, frames: dict[str, int]) -> int:
     with tempfile.TemporaryDirectory() as folder:
         kaldi.write_table(shapes := Path(folder, "shapes"), frames)
-        sizes = (args.batch_size, args.batch_bins, [str(shapes)])
-        return len(build_batch_sampler(args.batch_type, *sizes, fold_lengths=args.fold_length))
+        return task.batches_an_epoch(args, shapes)
 
 
 def _check_options(options: Section, frames: dict[str, int]) -> None:
@@ -65,7 +70,7 @@ def _check_options(options: Section, frames: dict[str, int]) -> None:
         [optimizer] = task.GeoTask.build_optimizers(args, torch.nn.Linear(1, 1))
         kind = args.scheduler and task.SCHEDULERS[args.scheduler]
         scheduler = kind and kind(optimizer, **args.scheduler_conf)
-        batches = args.num_iters_per_epoch or _count_batches(args, frames)
+        batches = _count_batches(args, frames)
     except (TypeError, ValueError, LookupError) as error:
         raise InputError(f"a training option does not fit: {first_line(error)}") from error
     check_schedule(batches, args.accum_grad, args.max_epoch, getattr(scheduler, "warmup_steps", 0))
@@ -80,6 +85,8 @@ def check_training(run: Experiment, stages: list[int]) -> None:
     trainings = [("train", config.trainer_options(config.finetuning))]
     if not run.backbone:
         trainings.append(("standard_train", config.trainer_options(config.backbone_training)))
+    if "finetuned" in compared(run):
+        trainings.append(("train", options_of(run, "finetuned")))
     composed = [config.composition.adapter] if config.composition.composed_per_recorded else []
     for candidate in (Candidate(), *config.compare_adapters, *composed):
         trainings.append(("train", options := config.adapter_options(candidate)))

@@ -14,13 +14,16 @@ from espnet_geo.corpus.join import check_length
 from espnet_geo.decoding.options import SearchOptions
 from espnet_geo.errors import InputError, first_line, nearest, refuse_unknown
 from espnet_geo.files import read_mapping
+from espnet_geo.grouping import flattened
 from espnet_geo.nn.heads import NEURAL_HEADS
+from espnet_geo.nn.rules import module_of
 from espnet_geo.training.schedule import HeadSchedule
 
 Section = dict[str, Any]
 PLAIN_NAME = re.compile(r"\w[\w.+-]*")
 SHIPPED = Path(__file__).parents[1] / "conf"
 SHIPPABLE = ("best", "lora", "crh_gloria")
+COMPARED = ("finetuned", "lora", "gloria_constant", "gloria", "joint")  # with one budget
 
 
 def merged(*sections: Section) -> Section:
@@ -70,6 +73,14 @@ class Composition:
 
 
 @dataclass
+class Comparison:
+    controls: bool = False  # with the joint system and the search for rates
+    rates: dict[str, float] | None = None  # of the trainings that are not searched
+    rate_step: float = 3.0  # between two rates that are tried
+    trial_share: float = 0.2  # of the updates, that a trial gets
+
+
+@dataclass
 class Studies:
     durations: list[float] = field(default_factory=lambda: [3, 10, 20, 30, 60])
     radii_km: list[float] = field(default_factory=lambda: [5, 15, 25, 50, 75, 100])
@@ -93,6 +104,7 @@ class Config:
     finetuning: Section = field(default_factory=dict)
     adapter_training: Section = field(default_factory=dict)
     adapters: AdapterChoice = field(default_factory=AdapterChoice)
+    comparison: Comparison = field(default_factory=Comparison)
     compare_adapters: list[Candidate] = field(default_factory=list)
     composition: Composition = field(default_factory=Composition)
     head: HeadSchedule = field(default_factory=HeadSchedule)
@@ -159,6 +171,15 @@ def _layers(path: Path, seen: tuple[Path, ...] = ()) -> list[tuple[Path, Section
     return [*_layers(_locate(str(base), path.parent), (*seen, path.resolve())), (path, settings)]
 
 
+def _with_given_rate(settings: Section) -> Section:
+    """A file's own rate for the adapters replaces the search, and any stored result of that."""
+    rate = flattened(settings).get("adapter_training.optim_conf.lr")
+    if rate is None:
+        return settings
+    rates = {name: rate for name in COMPARED if name != "finetuned"}
+    return merged({"comparison": {"rates": rates}}, settings)
+
+
 def load_config(name: str, base: str | None = None, **seeds: int | None) -> Config:
     """A configuration that says nothing of the model or its training extends `base`."""
     layers = _layers(_locate(name, Path()))
@@ -167,7 +188,7 @@ def load_config(name: str, base: str | None = None, **seeds: int | None) -> Conf
     whole: DictConfig = OmegaConf.structured(Config)
     for path, settings in layers:
         try:
-            whole.merge_with(settings)
+            whole.merge_with(_with_given_rate(settings))
             config = cast(Config, OmegaConf.to_object(whole))
         except (OmegaConfBaseException, TypeError) as error:
             key = getattr(error, "full_key", "")
@@ -184,6 +205,11 @@ def load_config(name: str, base: str | None = None, **seeds: int | None) -> Conf
     return config
 
 
+def check_seed(name: str, seed: int) -> None:
+    if not 0 <= seed < 2**31:
+        raise InputError(f"{name} is {seed}; give 0 to {2**31 - 1}")
+
+
 def _check(config: Config) -> None:
     refuse_unknown("search option", config.decoding, [own.name for own in fields(SearchOptions)])
     refuse_unknown("setting of a head", config.distribution_head, vars(config.head))
@@ -197,14 +223,16 @@ def _check(config: Config) -> None:
         raise InputError(f"adapters.gate_gain is {config.adapters.gate_gain}; give more than 0")
     if config.ship not in SHIPPABLE:
         raise InputError(f"ship is {config.ship!r}; give {', '.join(SHIPPABLE)}")
-    for name, seed in (("seed", config.seed), ("data_seed", config.data_seed)):
-        if not 0 <= seed < 2**31:
-            raise InputError(f"{name} is {seed}; give 0 to {2**31 - 1}")
+    check_seed("seed", config.seed)
+    check_seed("data_seed", config.data_seed)
     for head in map(config.schedule_of, NEURAL_HEADS):
         least = min(head.max_epoch, head.batch_size, head.lr, head.warmup_steps, head.min_seconds)
         if least <= 0 or head.weight_decay < 0 or head.min_seconds > head.max_seconds:
             raise InputError("a head's settings must be positive, with min_seconds the lesser")
+    _check_comparison(config.comparison)
     _check_candidates(config.compare_adapters)
+    for candidate in (*config.compare_adapters, config.composition.adapter):
+        module_of(candidate.rule)
     ratios = config.composition.composed_per_recorded
     if len(set(ratios)) < len(ratios) or not all(0 <= ratio <= 1000 for ratio in ratios):
         raise InputError("composed_per_recorded takes different numbers from 0, such as [0, 1, 2]")
@@ -212,6 +240,14 @@ def _check(config: Config) -> None:
     sizes = (*studies.durations, *studies.radii_km, studies.components, studies.word_utterances)
     if not min(sizes) > 0:
         raise InputError("the settings under studies must be positive")
+
+
+def _check_comparison(comparison: Comparison) -> None:
+    refuse_unknown("training under comparison.rates", rates := comparison.rates or {}, COMPARED)
+    if not all(rate > 0 for rate in rates.values()):
+        raise InputError("the rates of the adapters and under comparison.rates must be positive")
+    if not (comparison.rate_step > 1 and 0 < comparison.trial_share <= 1):
+        raise InputError("comparison takes a rate_step over 1, and a trial_share over 0, up to 1")
 
 
 def _check_candidates(candidates: list[Candidate]) -> None:

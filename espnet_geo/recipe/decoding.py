@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
+from espnet_geo.backbones.loading import load_backbone
 from espnet_geo.bundle import Bundle
 from espnet_geo.decoding import directory
 from espnet_geo.decoding.locator import Location
@@ -17,10 +18,12 @@ from espnet_geo.recipe.systems import System, chosen_search, parts_of
 from espnet_geo.workflow import Job, Once, map_shards
 
 
-def assemble(run: Experiment, parts: Iterable[Path], backbone: str = "finetuned") -> Bundle:
-    """A stage's backbone with these parts, and the search that was chosen on dev."""
-    bundle = Bundle.load(run.exp / backbone)
-    bundle.search = run.config.search_for(bundle.backbone.is_hybrid) | chosen_search(run)
+def assemble(run: Experiment, parts: Iterable[Path], system: System | None = None) -> Bundle:
+    """A system's backbone with these parts and its search; by default stage 5's backbone."""
+    bundle = Bundle.load(run.exp / (system.backbone if system else "finetuned"))
+    bundle.search = run.config.search_for(bundle.backbone.is_hybrid) | chosen_search(run, system)
+    if system and system.head and system.backbone != "finetuned":
+        bundle.set_head_backbone(load_backbone(run.exp / "finetuned"))
     for path in parts:
         bundle.add(path)
     return bundle
@@ -39,7 +42,7 @@ class Decoder:
     @classmethod
     def of(cls, run: Experiment, job: Job, system: System) -> Self:
         parts = parts_of(run, system)
-        return cls(job, partial(assemble, run, parts, system.backbone), system.head)
+        return cls(job, partial(assemble, run, parts, system), system.head)
 
     def decode(
         self, name: str, utterances: Sequence[Utterance], places: Mapping[str, Place] | None = None

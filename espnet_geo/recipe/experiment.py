@@ -1,9 +1,9 @@
 """One run's options, and the files that its stages share."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 from espnet_geo.backbones.espnet.files import SAVED_FILES
 from espnet_geo.corpus.options import CorpusOptions
@@ -12,7 +12,7 @@ from espnet_geo.errors import InputError
 from espnet_geo.files import read_text
 from espnet_geo.formats.kaldi import is_directory
 from espnet_geo.nn.heads import HEADS
-from espnet_geo.recipe.config import PLAIN_NAME, Config
+from espnet_geo.recipe.config import PLAIN_NAME, Config, check_seed
 from espnet_geo.versions import versions
 from espnet_geo.workflow import Resources, Workflow
 
@@ -49,14 +49,21 @@ class Experiment:
     baselines: Sequence[Pretrained] = ()
     language: str | None = None
     decoder: str | None = None
+    more_seeds: Sequence[int] = ()  # to train again with, on the same data
+    is_repeat: bool = False  # it is the training with one of those
     # These are known once the corpus is split.
     has_text: bool = True
     has_places: bool = True  # enough of the transcribed speech to learn gates from
     can_locate: bool = True  # enough of any speech to check a head by cross-validation
+    may_finetune: bool = True  # unless the configuration itself skips that
 
     def __post_init__(self) -> None:
         if not PLAIN_NAME.fullmatch(self.name):
             raise InputError(f"--name {self.name!r} must be letters, digits and . _ + -")
+        for seed in self.more_seeds:
+            check_seed("a seed", seed)
+        if len({self.config.seed, *self.more_seeds}) <= len(self.more_seeds):
+            raise InputError("--seeds names one twice, which would hide their spread")
         flags = [name for name, value in vars(self.reading).items() if value]
         if flags and not self.corpus:
             raise InputError(f"--{flags[0]} says how to read a corpus; give one with --corpus")
@@ -101,12 +108,22 @@ class Experiment:
         return self.work_dir / "data" / self.name
 
     @property
-    def exp(self) -> Path:
+    def shared(self) -> Path:
+        """Holds the first seed's results, and what all seeds read."""
         return self.work_dir / "exp" / self.name
 
     @property
+    def exp(self) -> Path:
+        return self.shared / "seeds" / str(self.config.seed) if self.is_repeat else self.shared
+
+    @property
+    def repeats(self) -> list[Self]:
+        configs = (replace(self.config, seed=seed) for seed in self.more_seeds)
+        return [replace(self, config=own, more_seeds=(), is_repeat=True) for own in configs]
+
+    @property
     def features(self) -> Path:
-        return self.exp / "features"
+        return self.shared / "features"
 
     @property
     def evaluated(self) -> Path:
@@ -119,6 +136,10 @@ class Experiment:
     @property
     def has_heads(self) -> bool:
         return self.has_places or self.can_locate
+
+    @property
+    def has_controls(self) -> bool:
+        return self.has_places and self.config.comparison.controls
 
     @property
     def untranscribed(self) -> list[Path]:

@@ -105,6 +105,7 @@ def fitted_run(run: Experiment, as_trained: bool = False) -> Experiment:
         return replace(run, has_text=False, has_places=False)
     has_places = bool(len(train) >= LEAST_PLACES and dev and test and units == {Unit.PLACE})
     seconds, config = sum(utterance.seconds for utterance in sets["train"]), run.config
+    run = replace(run, may_finetune=config.finetunes)
     if config.fit_to_corpus:
         trained = read_state(run.workflow.record_file("finetuned")) if as_trained else {}
         devices = {name: trained[name] for name in ("ngpu", "num_nodes") if name in trained}

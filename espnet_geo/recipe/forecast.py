@@ -13,16 +13,19 @@ from espnet_geo.decoding.recognizer import Recognizer
 from espnet_geo.formats import kaldi
 from espnet_geo.formats.utterance import Utterance
 from espnet_geo.nn.heads import NEURAL_HEADS
+from espnet_geo.recipe.compared import compared, is_searched
 from espnet_geo.recipe.config import Candidate, Section
 from espnet_geo.recipe.experiment import Experiment
 from espnet_geo.recipe.stages.decode import dev_sample, searches
 from espnet_geo.recipe.studies.cost import TIMED_SECONDS, TIMINGS
-from espnet_geo.recipe.systems import shippable, systems_of
+from espnet_geo.recipe.systems import systems_of, tried_on_dev
 from espnet_geo.recipe.training import untrained_adapters
 from espnet_geo.training import task
 from espnet_geo.training.model import TrainedModel
 
 FINETUNING_COST = 1.5  # of a step of the adapters, as every weight needs a gradient
+USUAL_TRIALS = 4  # in the search for a rate
+_STAGES = {"finetuned": 5, "lora": 6}
 
 log = logging.getLogger(__name__)
 
@@ -82,22 +85,30 @@ def _seconds_by_stage(
         return (_utterances_trained(options, len(train)) + checked) * training / processes
 
     trials = len(list(searches(run, backbone.is_hybrid)))
-    decoded = ((shippable(run), trials * len(dev_sample(run))), (systems_of(run), len(tested)))
+    decoded = ((tried_on_dev(run), trials * len(dev_sample(run))), (systems_of(run), len(tested)))
+    one_adapter = fitting(config.adapter_options(Candidate()))
     seconds = {
         5: FINETUNING_COST * fitting(config.trainer_options(config.finetuning)),
-        6: fitting(config.adapter_options(Candidate())),
+        6: 0.0,
+        7: 0.0,
+        8: 1.5 * run.has_places * encoding * (len(train) + len(sets["dev"])),
         9: sum(
             count * (decoding + encoding * bool(system.head))
             for systems, count in decoded
             for system in systems.values()
         ),
     }
+    seeds = 1 + len(run.more_seeds)
+    seconds = {stage: seeds * own for stage, own in seconds.items()}
+    seconds[8] += run.can_locate * encoding * (len(train) + len(sets["dev"]))
+    for name in compared(run):
+        searching = USUAL_TRIALS * config.comparison.trial_share * is_searched(run, name)
+        cost = FINETUNING_COST if name in ("finetuned", "joint") else 1
+        seconds[_STAGES.get(name, 7)] += (seeds + searching) * cost * one_adapter
     timed = min(len(tested), TIMED_SECONDS / typical.seconds)
     ratios = config.composition.composed_per_recorded
-    another_adapter = seconds[6] + 2 * len(tested) * decoding
+    another_adapter = one_adapter + 2 * len(tested) * decoding
     return seconds | {
-        7: seconds[6],
-        8: (1.5 * run.has_places + run.can_locate) * encoding * (len(train) + len(sets["dev"])),
         12: len(NEURAL_HEADS) * len(config.studies.durations) * len(tested) * encoding
         + TIMINGS * timed * (len(NEURAL_HEADS) + 1) * (decoding + encoding),
         13: len(config.studies.radii_km) * len(tested) * decoding,
@@ -121,6 +132,11 @@ def log_forecast(
         f"{options['low_rank']['rank']} on {minutes:,.0f} minutes of speech, "
         f"for at most {args.max_epoch} epochs."
     )
+    if run.has_controls:
+        log.info(
+            "  The controls and the search for rates make that several times as long; "
+            "`comparison: {controls: false}` leaves them out."
+        )
     if run.resources.slurm:
         log.info("  The time cannot be foreseen from outside a job; each epoch logs what is left.")
         return

@@ -31,6 +31,7 @@ from espnet_geo.recipe.studies import adapters, composition
 from espnet_geo.recipe.systems import SYSTEMS, shippable
 from espnet_geo.workflow import Step, Where
 from espnet_geo.workflow.runner import refuse_outdated
+from espnet_geo.workflow.slurm import refuse_earlier_jobs
 
 
 def _lack_of_text(run: Experiment) -> str | None:
@@ -65,7 +66,7 @@ STAGES = {
     4: Stage("backbone", backbone.plan),
     5: Stage("fine-tuning", finetune.plan),
     6: Stage("LoRA", lora.plan),
-    7: Stage("GLoRIA", gloria.plan, _lack_of_places),
+    7: Stage("adapters that use the place", gloria.plan, _lack_of_places),
     8: Stage("heads that locate", heads.plan, _lack_of_heads),
     9: Stage("decoding", decode.plan),
     10: Stage("scoring and tables", score.plan, _no_lack, page="RESULTS.md"),
@@ -92,6 +93,7 @@ STAGES = {
     ),
 }
 SPLIT_STAGE, SCORING_STAGE = 2, 10
+REPEATED = range(4, SCORING_STAGE + 1)  # for each seed
 
 log = logging.getLogger(__name__)
 
@@ -113,7 +115,16 @@ def _stages(
     yield from ((number, run) for number in numbers if number <= SPLIT_STAGE)
     if later := [number for number in numbers if number > SPLIT_STAGE]:
         run = fitted_run(run, as_trained)
-    yield from ((number, run) for number in later)
+    for number in later:
+        repeats = run.repeats if number in REPEATED and run.has_text else []
+        # The first seed finds the rates for all, and its page gathers their scores.
+        in_turn = [*repeats, run] if number == SCORING_STAGE else [run, *repeats]
+        yield from ((number, own) for own in in_turn)
+
+
+def _heading(number: int, run: Experiment) -> str:
+    seed = f", seed {run.config.seed}" if run.is_repeat else ""
+    return f"Stage {number}: {STAGES[number].title}{seed}"
 
 
 def _outdated_before(asked: Experiment, first: int) -> dict[Path, str]:
@@ -143,23 +154,25 @@ def run_stages(asked: Experiment, first: int, last: int, outside: Mapping[str, P
     pages = []
     corpora = (asked.corpus, asked.standard_corpus, asked.second_corpus, asked.mixed_corpus)
     sources = [*filter(None, (*corpora, asked.boundary)), *(m.folder for m in asked.models)]
-    with (workflow := asked.workflow).owning([asked.data, asked.exp], sources):
+    with asked.workflow.owning([asked.data, asked.exp], sources):
+        for repeat in asked.repeats:
+            refuse_earlier_jobs(repeat.exp)
         outdated = _outdated_before(asked, numbers[0])
         check_machine, is_checked = cache(partial(_check_machine, asked, numbers)), False
         for number, run in _stages(asked, numbers):
             stage = STAGES[number]
-            log.info(f"Stage {number}: {stage.title}")
+            log.info(_heading(number, run))
             if number > SPLIT_STAGE:
                 _refuse_needed_places(run)
             if reason := stage.why_skipped(run):
                 log.info(f"  skipped, as {reason}")
                 continue
             pages.append(stage.page)
-            if number == SCORING_STAGE:
+            if number == SCORING_STAGE and not run.is_repeat:
                 score.add_outside(run, outside)
             for step in stage.plan(run):
                 refuse_outdated(step, outdated)
-                if not (record := workflow.record(step)).why_stale():
+                if not (record := run.workflow.record(step)).why_stale():
                     record.keep()
                     log.info(f"  {step.name}: up to date")
                     continue
@@ -168,9 +181,9 @@ def run_stages(asked: Experiment, first: int, last: int, outside: Mapping[str, P
                 if (is_long or stage.asked_by) and not is_checked:
                     _check_training(run, numbers)
                     is_checked = True
-                workflow.run(step, record, f"{number:02d}_{step.name}", run.made_with)
+                run.workflow.run(step, record, f"{number:02d}_{step.name}", run.made_with)
     for page in map(asked.exp.joinpath, dict.fromkeys(filter(None, pages))):
-        summary = read_text(page).partition("\n## ")[0]
+        summary = read_text(page).partition("\n#")[0]
         print(f"\n{summary}\nAll tables and figures are in {page}")
 
 
@@ -194,7 +207,7 @@ def list_stages(asked: Experiment, first: int, last: int) -> None:
     print(_backbone_line(asked))
     outdated = _outdated_before(asked, numbers[0])
     for number, run in _stages(asked, numbers):
-        print(f"Stage {number}: {STAGES[number].title}")
+        print(_heading(number, run))
         if run.backbone and not run.backbone.files and number > SPLIT_STAGE:
             print("  would run, once the backbone is downloaded")
             continue

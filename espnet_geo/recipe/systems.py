@@ -8,9 +8,10 @@ from espnet_geo.corpus.choose_split import CLAIMS, held_out_by
 from espnet_geo.corpus.split import refuse_leaks, widest_unit
 from espnet_geo.corpus.trained import TRAINED_SPEECH
 from espnet_geo.errors import InputError
-from espnet_geo.files import read_json, read_text, short_digest, write_text
+from espnet_geo.files import read_json, read_state, read_text, short_digest, write_text
 from espnet_geo.formats import kaldi
 from espnet_geo.geo.area import read_boundary
+from espnet_geo.recipe.compared import compared, joint_backbone, stage_of
 from espnet_geo.recipe.config import Section
 from espnet_geo.recipe.experiment import Experiment
 from espnet_geo.reports.maps import Map, landmarks
@@ -26,16 +27,20 @@ class System:
     title: str
     backbone: str = "finetuned"
     adapters: str | None = None
-    places: str | None = None  # "true", "shuffled" or "centre"
+    places: str | None = None  # "true", "shuffled", "centre", or "fixed" as it was in training
     head: str | None = None  # predicts the places instead
     pooled: bool = False  # over each speaker
 
 
 _gloria = partial(System, adapters="gloria")
+_joint = partial(System, backbone=joint_backbone("joint"), adapters="joint")
+CONTROLS = ("finetuned", "lora", "gloria_constant")  # these use no place
 SYSTEMS = {
     "pretrained": System("Pretrained", backbone="backbone"),
+    "stage5": System("After stage 5"),
     "finetuned": System("Fine-tuned"),
     "lora": System("LoRA", adapters="lora"),
+    "gloria_constant": System("GLoRIA, constant", adapters="gloria_constant", places="fixed"),
     "gloria_oracle": _gloria("GLoRIA, true place", places="true"),
     "gloria_centre": _gloria("GLoRIA, centre", places="centre"),
     "gloria_shuffled": _gloria("GLoRIA, shuffled", places="shuffled"),
@@ -46,14 +51,24 @@ SYSTEMS = {
     "distribution_pooled": _gloria(
         "Distribution+GLoRIA, by speaker", head="distribution", pooled=True
     ),
+    "joint_oracle": _joint("Joint, true place", places="true"),
+    "joint_shuffled": _joint("Joint, shuffled", places="shuffled"),
+    "joint_predicted": _joint("Joint, predicted", head="distribution"),
+    "joint_pooled": _joint("Joint, by speaker", head="distribution", pooled=True),
 }
 
 
 def systems_of(run: Experiment) -> dict[str, System]:
     """The rows of the run's tables."""
-    systems = {name: s for name, s in SYSTEMS.items() if run.has_places or s.adapters != "gloria"}
+    trained = compared(run)
+    systems = {name: s for name, s in SYSTEMS.items() if s.adapters in (None, *trained)}
+    if "finetuned" in trained:
+        systems["finetuned"] = replace(systems["finetuned"], backbone=stage_of("finetuned"))
+    first = "stage5" if "finetuned" in trained else "finetuned"  # the row of stage 5's model
     if not run.config.finetunes:
-        del systems["finetuned"]
+        del systems[first]
+    if first != "stage5":
+        del systems["stage5"]
     if run.continues_adapters:
         systems["pretrained"] = replace(systems["pretrained"], title="Earlier bundle")
     return systems
@@ -61,9 +76,15 @@ def systems_of(run: Experiment) -> dict[str, System]:
 
 def shippable(run: Experiment) -> dict[str, System]:
     """The systems that the bundle may get, the simplest first. None needs metadata."""
-    names = ["pretrained", "finetuned", "lora", "crh_gloria"]
+    names = ["pretrained", "stage5", "finetuned", "lora", "crh_gloria"]
+    names += ["joint_predicted", "joint_pooled"]
     if run.config.fit_to_corpus:
         names.append("distribution_pooled")
+    return {name: system for name, system in systems_of(run).items() if name in names}
+
+
+def tried_on_dev(run: Experiment) -> dict[str, System]:
+    names = (*shippable(run), *CONTROLS)
     return {name: system for name, system in systems_of(run).items() if name in names}
 
 
@@ -74,7 +95,11 @@ def parts_of(run: Experiment, system: System) -> list[Path]:
 
 
 def files_of(run: Experiment, *systems: System) -> list[Path]:
-    return [path for s in systems for path in (*run.model_files(s.backbone), *parts_of(run, s))]
+    files = []
+    for system in systems:
+        heads_read = run.model_files("finetuned") if system.head else []
+        files += [*run.model_files(system.backbone), *heads_read, *parts_of(run, system)]
+    return list(dict.fromkeys(files))
 
 
 def hyp_file(run: Experiment, system: str) -> Path:
@@ -108,13 +133,23 @@ def choice_file(run: Experiment) -> Path:
     return run.exp / "choice" / "choice.json"
 
 
-def chosen_search(run: Experiment) -> Section:
-    """What the choice on dev added to the configuration's search options."""
-    return read_json(path)["chosen"]["search"] if (path := choice_file(run)).exists() else {}
+def chosen_search(run: Experiment, system: System | None = None) -> Section:
+    """What the choice on dev added to the configuration's search options.
+
+    Each model has its own best, or one could lose by a search that suits another. With no
+    `system`, it is the bundle's.
+    """
+    if not (choice := read_state(choice_file(run))):
+        return {}
+    model, known = system and (system.backbone, system.adapters), systems_of(run)
+    same = [name for name, own in known.items() if (own.backbone, own.adapters) == model]
+    trials = (trial for trial in choice["trials"] if trial["system"] in same)
+    best = min(trials, key=lambda trial: trial["wer"], default=choice["chosen"])
+    return dict(best["search"])
 
 
-def search_of(run: Experiment) -> Section:
-    return run.config.decoding | chosen_search(run)
+def search_of(run: Experiment, system: System | None = None) -> Section:
+    return run.config.decoding | chosen_search(run, system)
 
 
 def held_out_claim(run: Experiment, name: str) -> str:

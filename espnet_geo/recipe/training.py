@@ -3,13 +3,14 @@
 import json
 import logging
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import torch
 from torch import nn
 
 from espnet_geo.backbones.base import Backbone
+from espnet_geo.backbones.loading import load_backbone
 from espnet_geo.bundle import Bundle
 from espnet_geo.errors import InputError
 from espnet_geo.files import write_text
@@ -19,10 +20,17 @@ from espnet_geo.geo.places import Place
 from espnet_geo.nn.adapters import Adapters, AdapterSettings
 from espnet_geo.nn.rules import rule_named
 from espnet_geo.nn.warm_start import room_for, start_from
-from espnet_geo.nn.weights import count_parameters, load_strictly, read_weights
-from espnet_geo.recipe.config import Section
+from espnet_geo.nn.weights import (
+    State,
+    count_parameters,
+    load_strictly,
+    read_weights,
+    write_weights,
+)
+from espnet_geo.recipe.config import Candidate, Section
 from espnet_geo.recipe.experiment import Experiment
 from espnet_geo.training import task
+from espnet_geo.training.model import learning_part
 from espnet_geo.workflow import Job
 
 log = logging.getLogger(__name__)
@@ -64,27 +72,59 @@ def untrained_adapters(run: Experiment, backbone: Backbone, options: Section) ->
     return adapters
 
 
-def train(
-    run: Experiment,
-    job: Job,
-    backbone: Backbone,
-    learning: nn.Module,
-    options: Section,
-    features: Sequence[Path],
-) -> None:
-    """Train on the first folder of `features`, and validate on the second.
-
-    The chosen weights go into the main process's `learning`.
-    """
-    count_trainable(run, job, learning, backbone)
+def _fit(
+    job: Job, backbone: Backbone, options: Section, features: Sequence[Path], folder: Path
+) -> Path:
+    """Train on the first folder of `features`, and validate on the second. Returns the weights."""
     if "mixture" in options:
         facts = {"space": backbone.tokens.separator, "max_seconds": backbone.max_seconds}
         facts["features_per_second"] = backbone.features_per_second
         options = options | {"mixture": options["mixture"] | facts}
     options = backbone.trainer_settings() | options | distributed_options(job)
-    weights = task.train(options, run.exp / job.step / "espnet", features[0], features[1])
+    return task.train(options, folder / "espnet", features[0], features[1])
+
+
+def load_chosen(
+    run: Experiment, job: Job, backbone: Backbone, learning: nn.Module, weights: Path
+) -> None:
+    """Into the main process's `learning`."""
+    count_trainable(run, job, learning, backbone)
     if job.group.is_main_process:
         load_strictly(learning, read_weights(weights)[0], weights, job.step)
+
+
+def train_backbone(
+    run: Experiment, job: Job, backbone: Backbone, options: Section, features: Sequence[Path]
+) -> None:
+    weights = _fit(job, backbone, options, features, run.exp / job.step)
+    load_chosen(run, job, backbone, backbone.model, weights)
+
+
+def adapt(
+    run: Experiment, job: Job, options: Section, features: Sequence[Path], folder: Path
+) -> tuple[Backbone, Adapters | None, Path]:
+    """Train from stage 5's model. Returns that, any untrained adapters, and the chosen weights."""
+    backbone, adapters = load_backbone(start := run.exp / "finetuned"), None
+    options = options | {"backbone": str(start)}
+    if "low_rank" in options:
+        adapters = untrained_adapters(run, backbone, options)
+        options["low_rank"] = asdict(adapters.settings)
+    if run.continues_adapters:
+        first = _first_weights(run, backbone, adapters, bool(options.get("backbone_lr")))
+        write_weights(path := folder / "first.safetensors", first)
+        options["first_weights"] = str(path)
+    return backbone, adapters, _fit(job, backbone, options, features, folder)
+
+
+def _first_weights(
+    run: Experiment, backbone: Backbone, adapters: Adapters | None, is_joint: bool
+) -> State:
+    """A training with no adapters starts with the earlier ones folded in."""
+    if adapters:
+        return learning_part(backbone.model, adapters, is_joint).state_dict()
+    plain = untrained_adapters(run, backbone, run.config.adapter_options(Candidate()))
+    state: State = plain.fold(backbone.model, plain.gates(None)).state_dict()
+    return {key: tensor.clone() for key, tensor in state.items()}
 
 
 def distributed_options(job: Job) -> dict[str, object]:

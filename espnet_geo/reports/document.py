@@ -1,4 +1,4 @@
-"""A Markdown page whose tables also go into CSV files, beside its figures."""
+"""A Markdown page whose tables also go into CSV and LaTeX files, beside its figures."""
 
 import os
 from collections.abc import Iterator
@@ -30,12 +30,13 @@ class Document:
         write_text(self.folder / f"{name}.csv", table.csv())
 
     def table(self, name: str, table: ResultTable) -> None:
-        self.csv(name, table)
+        table.write(self.folder, name)
         self._blocks.append(table.markdown())
 
     @contextmanager
     def figure(self, name: str, caption: str, width: float, height: float) -> Iterator["Figure"]:
-        with figure(self.folder / f"{name}.png", width, height) as drawn:
+        files = [self.folder / f"{name}.{kind}" for kind in ("png", "pdf")]
+        with figure(files, width, height) as drawn:
             yield drawn
             drawn.text(0, 0, self._source, va="top", color=GREY, fontsize=7.5)
         self.say(f"![{caption}]({self.link(f'{name}.png')})")

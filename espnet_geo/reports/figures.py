@@ -1,7 +1,7 @@
 """What all figures share: colours that colour-blind readers tell apart, and saving."""
 
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -20,6 +20,9 @@ MARKERS = "os^DvPX<>"
 GREY = "#777777"
 # Without parse_math, a $ in a user's label would start a formula.
 _STYLE = {"font.size": 9, "text.parse_math": False, "legend.frameon": False}
+_STYLE["pdf.fonttype"] = 42  # TrueType, as publishers refuse Type 3 fonts
+# So that equal figures are equal files.
+_UNSTAMPED = {".png": {"Software": None}, ".pdf": {"CreationDate": None}}
 
 
 def legend_keys(keys: Mapping[str, tuple[str, str]]) -> tuple[list[Any], list[str]]:
@@ -30,7 +33,9 @@ def legend_keys(keys: Mapping[str, tuple[str, str]]) -> tuple[list[Any], list[st
 
 
 @contextmanager
-def figure(path: Path, width: float, height: float, is_cropped: bool = True) -> Iterator["Figure"]:
+def figure(
+    files: Sequence[Path], width: float, height: float, is_cropped: bool = True
+) -> Iterator["Figure"]:
     """Sizes are in inches."""
     import matplotlib
     from matplotlib.figure import Figure
@@ -39,7 +44,7 @@ def figure(path: Path, width: float, height: float, is_cropped: bool = True) -> 
         warnings.filterwarnings("ignore", "Glyph .* missing")
         drawn = Figure((width, height), dpi=130, layout="constrained")
         yield drawn
-        with replacing(path) as scratch:
-            drawn.savefig(
-                scratch, bbox_inches="tight" if is_cropped else None, metadata={"Software": None}
-            )
+        for path in files:
+            with replacing(path) as scratch:
+                cropping = "tight" if is_cropped else None
+                drawn.savefig(scratch, bbox_inches=cropping, metadata=_UNSTAMPED[path.suffix])

@@ -1,46 +1,19 @@
 """Several runs on one test set, side by side."""
 
-import json
 import os
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
 from pathlib import Path
 from statistics import fmean, stdev
-from typing import Any, Self
 
 import numpy as np
 
 from espnet_geo.errors import InputError
-from espnet_geo.files import read_json, write_text
-from espnet_geo.grouping import flattened
+from espnet_geo.files import write_text
+from espnet_geo.grouping import flattened, group_by
 from espnet_geo.reports.table import Cell, ResultTable, interval_text, markdown_text
 from espnet_geo.scoring.evaluation import rate
+from espnet_geo.scoring.scores import Scores
 from espnet_geo.scoring.significance import bootstrap_interval
-
-SCORES = "scores.json"
-
-
-@dataclass(frozen=True)
-class Scores:
-    """What a run keeps for later comparison. Counts are by speaker."""
-
-    test_set: str  # its fingerprint
-    note: str
-    settings: dict[str, Any]
-    words: list[int]
-    errors: dict[str, list[int]]  # by system
-
-    def write(self, results: Path) -> None:
-        write_text(results / SCORES, json.dumps(asdict(self), ensure_ascii=False))
-
-    @classmethod
-    def read(cls, exp: Path) -> Self:
-        if not (path := exp / "results" / SCORES).is_file():
-            raise InputError(f"{exp}: has no results/{SCORES}; give an exp/NAME that was scored")
-        try:
-            return cls(**read_json(path))
-        except TypeError as error:
-            raise InputError(f"{path}: is damaged; delete it, and score that run again") from error
 
 
 def _read_all(folders: Sequence[Path]) -> dict[str, Scores]:
@@ -59,8 +32,16 @@ def _read_all(folders: Sequence[Path]) -> dict[str, Scores]:
     return runs
 
 
+def _seed_groups(runs: dict[str, Scores]) -> dict[str, list[str]]:
+    """The runs that differ only in their seed, by what their columns' titles end with."""
+    once = {(run.setup, str(run.settings)): name for name, run in reversed(runs.items())}
+    names = (name for name in runs if name in once.values())
+    groups = [own for own in group_by(names, lambda n: runs[n].setup).values() if len(own) > 1]
+    return {"" if len(own) == len(runs) else f" of {', '.join(own)}": own for own in groups}
+
+
 def compare(folders: Sequence[Path], output_dir: Path | None = None) -> str:
-    """The page, as Markdown. `output_dir` gets it too, with its tables as CSV."""
+    """The page, as Markdown. `output_dir` gets it too, with its tables as CSV and LaTeX."""
     runs = _read_all(folders)
     (first_name, first), *others = runs.items()
     words = np.array(first.words)
@@ -72,22 +53,27 @@ def compare(folders: Sequence[Path], output_dir: Path | None = None) -> str:
     differing: list[list[Cell]] = [[key, *own] for key, own in values.items() if len(set(own)) > 1]
     rates: list[list[Cell]] = []
     differences: list[list[Cell]] = []
+    groups = _seed_groups(runs)
     for system in systems:
         having = {name: run for name, run in runs.items() if system in run.errors}
         errors = {name: np.array(run.errors[system]) for name, run in having.items()}
         own = {name: rate(counts, words) or 0.0 for name, counts in errors.items()}
-        spread = stdev(own.values()) if len(own) > 1 else None
-        rates.append([system, *map(own.get, runs), fmean(own.values()), spread])
+        rates.append([system, *map(own.get, runs)])
+        for group in groups.values():
+            wers = [own[name] for name in group if name in own]
+            rates[-1] += [fmean(wers), stdev(wers)] if len(wers) > 1 else [None, None]
         for name in (name for name, _ in others if {name, first_name} <= errors.keys()):
             more = errors[name] - errors[first_name]
             interval = interval_text(bootstrap_interval(more, words))
             differences.append([system, name, rate(more, words), interval])
 
+    over_seeds = [title + end for end in groups for title in ("Mean", "Standard deviation")]
     tables = {
         "settings": ("Settings that differ:", ResultTable(["Setting", *runs], differing)),
         "wer": (
-            f"WER in percent, pooled over {words.sum():,} words:",
-            ResultTable(["System", *runs, "Mean", "Standard deviation"], rates),
+            f"WER in percent, pooled over {words.sum():,} words. "
+            "Means are only over runs that differ in nothing but their seed.",
+            ResultTable(["System", *runs, *over_seeds], rates),
         ),
         "differences": (
             f"Against {markdown_text(first_name)}, in points, with speakers resampled in pairs:",
@@ -100,5 +86,5 @@ def compare(folders: Sequence[Path], output_dir: Path | None = None) -> str:
     if output_dir:
         write_text(output_dir / "COMPARISON.md", page)
         for name, (_, table) in tables.items():
-            write_text(output_dir / f"comparison_{name}.csv", table.csv())
+            table.write(output_dir, f"comparison_{name}")
     return page

@@ -9,10 +9,16 @@ import numpy as np
 from espnet_geo.files import write_text
 from espnet_geo.geo.places import Place, distances_km
 from espnet_geo.reports.document import Document
-from espnet_geo.reports.table import Cell, ResultTable, interval_text
+from espnet_geo.reports.table import Cell, ResultTable, interval_text, p_text
 from espnet_geo.scoring.alignment import aligned_words
 from espnet_geo.scoring.evaluation import EvaluationSet, Groups, Scored, rate
-from espnet_geo.scoring.significance import bootstrap_interval, matched_pairs
+from espnet_geo.scoring.significance import (
+    LEAST_SEGMENTS,
+    LEAST_SPEAKERS,
+    bootstrap_interval,
+    crossed_test,
+    matched_pairs,
+)
 
 BASELINE, ORACLE = "lora", "gloria_oracle"
 LISTED_CONFUSIONS = 30
@@ -25,6 +31,7 @@ class Entry(NamedTuple):
     title: str
     scored: Scored
     places: Mapping[str, Place] | None = None  # predicted, or given for want of any
+    may_close_gap: bool = False  # it is the oracle's model, at a predicted place
 
 
 Entries = Mapping[str, Entry]
@@ -36,13 +43,21 @@ def _mean_km(test: EvaluationSet, places: Mapping[str, Place] | None) -> float |
     return float(distances_km([u.known_place for u in found], [places[u.id] for u in found]).mean())
 
 
+def _significant_gap(test: EvaluationSet, entries: Entries) -> int | None:
+    """The errors that the true place saves, if that is more than chance."""
+    if ORACLE not in entries:
+        return None
+    saved = test.by_speaker(entries[BASELINE].scored.errors - entries[ORACLE].scored.errors)
+    gap = crossed_test(saved[None], test.by_speaker(test.words))
+    return int(saved.sum()) if gap and gap.is_significant and gap.points > 0 else None
+
+
 def main_table(test: EvaluationSet, entries: Entries) -> ResultTable:
-    baseline = entries[BASELINE].scored.errors.sum()
-    oracle = entries.get(ORACLE, entries[BASELINE]).scored.errors.sum()
+    baseline, gap = entries[BASELINE].scored.errors, _significant_gap(test, entries)
     rows: list[list[Cell]] = []
-    for title, scored, places in entries.values():
+    for title, scored, places, may_close_gap in entries.values():
         interval = bootstrap_interval(test.by_speaker(scored.errors), test.by_speaker(test.words))
-        closed = places and oracle < baseline
+        gained = float((baseline - scored.errors).sum())
         rows.append(
             [
                 title,
@@ -50,9 +65,7 @@ def main_table(test: EvaluationSet, entries: Entries) -> ResultTable:
                 interval_text(interval),
                 test.mean_of_regions(scored.errors, np.ones(len(test.words), bool)),
                 rate(scored.letter_errors, test.letters),
-                float(100 * (baseline - scored.errors.sum()) / (baseline - oracle))
-                if closed
-                else None,
+                100 * gained / gap if gap and may_close_gap else None,
                 _mean_km(test, places),
             ]
         )
@@ -110,8 +123,8 @@ def difference(test: EvaluationSet, scored: Scored, baseline: Scored) -> list[Ce
     more, words = test.by_speaker(scored.errors - baseline.errors), test.by_speaker(test.words)
     result = matched_pairs(zip(scored.steps, baseline.steps, strict=True))
     interval = interval_text(bootstrap_interval(more, words))
-    p = "under 0.001" if result.p < 0.001 else f"{result.p:.3f}"
-    return [rate(more, words), interval, result.segments, result.z, p]
+    z = None if result.p is None else result.z
+    return [rate(more, words), interval, result.segments, z, p_text(result.p)]
 
 
 def write_comparison(page: Document, test: EvaluationSet, entries: Entries) -> None:
@@ -121,14 +134,16 @@ def write_comparison(page: Document, test: EvaluationSet, entries: Entries) -> N
         "## Against LoRA",
         "Differences are in WER points, and below 0 are better than LoRA. The interval resamples "
         "speakers for both systems at once. Segments, z and p are from NIST's matched-pair "
-        "sentence-segment test, which takes segments as independent and so is the more lenient.",
+        "sentence-segment test, which takes segments as independent and so is the more lenient. "
+        f"There is no interval under {LEAST_SPEAKERS} speakers, and no test under "
+        f"{LEAST_SEGMENTS} segments.",
     )
     page.table("against_lora", ResultTable(["System", *DIFFERENCE], rows))
 
 
 def write_listings(page: Document, test: EvaluationSet, entries: Entries) -> None:
     rows: list[list[Cell]] = []
-    for name, (title, scored, _) in entries.items():
+    for name, (title, scored, *_) in entries.items():
         write_text(page.folder / "errors" / f"{name}.txt", _listing(test, scored))
         rows.append([title, *map("".join(scored.steps).count, "CSDI")])
     page.say(

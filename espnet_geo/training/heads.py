@@ -20,6 +20,7 @@ from espnet_geo.geo.places import Place, distances_km
 from espnet_geo.nn.heads.base import Head
 from espnet_geo.progress import progress
 from espnet_geo.training.encoder_cache import EncoderCache
+from espnet_geo.training.history import History
 from espnet_geo.training.schedule import HeadSchedule, check_schedule
 from espnet_geo.workflow.job import SINGLE_PROCESS, ProcessGroup
 
@@ -34,18 +35,19 @@ class Crops(NamedTuple):
     places: list[Place]
 
 
-def _learn_from(batch: Crops, head: Head, bounds: Bounds, group: ProcessGroup) -> None:
+def _learn_from(batch: Crops, head: Head, bounds: Bounds, group: ProcessGroup) -> Tensor:
     """Each process takes a share of the batch, and all end with the whole batch's gradients."""
     share = slice(group.rank, None, group.size)
     stats, places = head.pool(batch.frames[share], batch.lengths[share]), batch.places[share]
     loss = head.loss(stats, batch.frames.new_tensor(bounds.scale(places)))
     if group.size == 1:
         loss.backward()
-        return
+        return loss.detach()
     (loss * len(places) / len(batch.places)).backward()
     for parameter in head.parameters():
         assert parameter.grad is not None
         distributed.all_reduce(parameter.grad)
+    return loss.detach()
 
 
 class CropSampler:
@@ -122,29 +124,34 @@ def train_head(
     best = copy.deepcopy(head)
     parts: dict[str, Any] = {"head": head, "best": best}
     parts |= {"optimizer": optimizer, "scheduler": scheduler}
-    done, best_km = 0, math.inf
+    done, best_km, history = 0, math.inf, History(schedule.lr, dev_measure="km")
     if zipfile.is_zipfile(checkpoint):
         saved = torch.load(checkpoint, map_location="cpu", weights_only=True)
         done, best_km = saved["epoch"], saved["best_km"]
         for name, part in parts.items():
             part.load_state_dict(saved[name])
+        history = History.read(checkpoint.parent) or history
+        history.keep_epochs(done)
         log.info(f"  resuming after epoch {done}")
 
     for epoch in progress("epochs", range(done + 1, schedule.max_epoch + 1)):
         rng = np.random.default_rng([seed, epoch])
         torch.manual_seed(seed + epoch)  # so that a resumed run drops out alike
         head.train()
+        losses = []
         for batch in train.draw(train.batches, rng):
             optimizer.zero_grad()
-            _learn_from(batch, head, bounds, group)
+            losses.append(_learn_from(batch, head, bounds, group))
             optimizer.step()
             scheduler.step()
         error_km = float(_dev_results(head, dev, bounds, DEV_BATCHES)[0].mean())
-        log.debug(f"epoch {epoch}: {error_km:.2f} km on dev")
+        history.add_epoch([float(torch.stack(losses).mean())], train.batches)
+        history.dev.append((history.updates, error_km))
         if error_km < best_km:
             best_km = error_km
             best.load_state_dict(head.state_dict())
         if group.is_main_process:
+            history.write(checkpoint.parent)
             with replacing(checkpoint) as scratch:
                 states = {name: part.state_dict() for name, part in parts.items()}
                 torch.save({"epoch": epoch, "best_km": best_km, **states}, scratch)

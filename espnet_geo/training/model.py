@@ -1,4 +1,4 @@
-"""What ESPnet's trainer trains: a whole backbone, or adapters on a frozen one."""
+"""What ESPnet's trainer trains: a whole backbone, adapters on a frozen one, or both."""
 
 from collections.abc import Mapping
 from contextlib import nullcontext
@@ -14,6 +14,12 @@ from espnet_geo.nn.device import has_bfloat16
 from espnet_geo.nn.view import view
 
 
+def learning_part(model: nn.Module, adapters: Adapters | None, is_joint: bool) -> nn.Module:
+    if adapters and is_joint:
+        return nn.ModuleDict({"backbone": model, "adapters": adapters})
+    return adapters or model
+
+
 class TrainedModel(AbsESPnetModel):  # type: ignore[misc]
     """Takes stored features. Its state is the part that learns, under that part's own keys.
 
@@ -27,19 +33,26 @@ class TrainedModel(AbsESPnetModel):  # type: ignore[misc]
         specaug: nn.Module | None,
         penalty_weights: Mapping[str, float],
         bfloat16: bool = False,
+        is_joint: bool = False,
+        fixed_place: bool = False,
     ) -> None:
-        """With `bfloat16`, products are in that type where the device has it. Weights are not."""
+        """With `bfloat16`, products are in that type where the device has it. Weights are not.
+
+        With `is_joint` the backbone learns beside its adapters. With `fixed_place` those get the
+        middle of the bounding box for all speech.
+        """
         super().__init__()
         self.asr: nn.Module = backbone.model
         self.adapters, self.specaug, self._loss = adapters, specaug, backbone.loss
-        if not adapters:
+        self._is_frozen, self._fixed_place = bool(adapters) and not is_joint, fixed_place
+        if not self._is_frozen:
             for parameter in backbone.trainable_parameters():
                 parameter.requires_grad_(True)
         self.penalty_weights, self._bfloat16 = penalty_weights, bfloat16
 
     @property
     def learning(self) -> nn.Module:
-        return self.adapters or self.asr
+        return learning_part(self.asr, self.adapters, not self._is_frozen)
 
     def state_dict(self) -> dict[str, Any]:
         return self.learning.state_dict()
@@ -49,7 +62,7 @@ class TrainedModel(AbsESPnetModel):  # type: ignore[misc]
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
-        if self.adapters:
+        if self._is_frozen:
             # Running statistics would drift, and pass one would no longer be what the head knows.
             for module in self.asr.modules():
                 if isinstance(module, nn.BatchNorm1d):
@@ -68,6 +81,8 @@ class TrainedModel(AbsESPnetModel):  # type: ignore[misc]
         asr, penalties = view(self.asr), {}
         if self.specaug and self.training:
             speech, speech_lengths = self.specaug(speech, speech_lengths)
+        if self._fixed_place:
+            coords = speech.new_zeros(len(speech), 2)
         if self.adapters:
             gates = self.adapters.gates(coords)
             asr, penalties = self.adapters.bind(asr, gates), self.adapters.penalties(gates)

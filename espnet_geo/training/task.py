@@ -13,8 +13,10 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+from espnet2.samplers.build_batch_sampler import build_batch_sampler
 from espnet2.torch_utils.initialize import initialize
 from espnet2.train.collate_fn import CommonCollateFn
+from espnet2.train.reporter import aggregate
 from torch import distributed
 
 from espnet_geo.backbones.base import Backbone
@@ -27,6 +29,7 @@ from espnet_geo.nn.adapters import AdapterSettings
 from espnet_geo.nn.rules import rule_named
 from espnet_geo.nn.weights import read_weights
 from espnet_geo.progress import progress
+from espnet_geo.training.history import History
 from espnet_geo.training.mixture import MixedEpochs, MixedExamples, Mixture
 from espnet_geo.training.model import TrainedModel
 from espnet_geo.training.schedule import check_schedule
@@ -54,6 +57,10 @@ LAST_WHOLE = "checkpoint.whole.pth"
 log = logging.getLogger(__name__)
 
 
+class DivergedError(InputError):
+    pass
+
+
 def _restore_last_whole(folder: Path) -> None:
     """Go back one epoch unless the latest was saved to the end."""
     checkpoint, latest = folder / CHECKPOINT, folder / "latest.pth"
@@ -68,7 +75,7 @@ def _restore_last_whole(folder: Path) -> None:
 
 
 class GeoTrainer(Trainer):  # type: ignore[misc]
-    """With a checked schedule, progress, and checkpoints that survive a kill."""
+    """With a checked schedule, progress, a history, and checkpoints that survive a kill."""
 
     @classmethod
     def run(cls, **run: Any) -> None:
@@ -77,7 +84,9 @@ class GeoTrainer(Trainer):  # type: ignore[misc]
         warmup_steps = getattr(run["schedulers"][0], "warmup_steps", 0)
         check_schedule(batches, options.accum_grad, options.max_epoch, warmup_steps)
         if not run["distributed_option"].dist_rank:
-            _restore_last_whole(Path(options.output_dir))
+            _restore_last_whole(folder := Path(options.output_dir))
+            if not (folder / CHECKPOINT).exists():
+                History(run["optimizers"][0].defaults["lr"]).write(folder)
         if run["distributed_option"].distributed:
             distributed.barrier()
         super().run(**run)
@@ -90,16 +99,32 @@ class GeoTrainer(Trainer):  # type: ignore[misc]
     @classmethod
     def train_one_epoch(cls, iterator: Any, **epoch: Any) -> bool:
         options, number = epoch["options"], epoch["reporter"].get_epoch()
-        if not epoch["distributed_option"].dist_rank:
-            folder = Path(options.output_dir)
+        folder, is_main_process = (
+            Path(options.output_dir),
+            not epoch["distributed_option"].dist_rank,
+        )
+        if is_main_process:
             if number > 1:
                 copy_file(folder / CHECKPOINT, folder / LAST_WHOLE)
             iterator = progress(f"epoch {number}/{options.max_epoch}", iterator)
         if super().train_one_epoch(iterator=iterator, **epoch):
-            raise InputError(
+            raise DivergedError(
                 f"no update in epoch {number} had finite gradients; lower the learning rate"
             )
+        if is_main_process and (history := History.read(folder)):
+            losses = [float(batch.value) for batch in epoch["reporter"].stats["loss"]]
+            history.keep_epochs(number - 1)
+            history.add_epoch(losses, len(losses) // options.accum_grad)
+            history.write(folder)
         return False
+
+    @classmethod
+    def validate_one_epoch(cls, **epoch: Any) -> None:
+        super().validate_one_epoch(**epoch)
+        folder = Path(epoch["options"].output_dir)
+        if not epoch["distributed_option"].dist_rank and (history := History.read(folder)):
+            history.dev.append((history.updates, float(aggregate(epoch["reporter"].stats["loss"]))))
+            history.write(folder)
 
 
 class GeoTask(ASRTask):  # type: ignore[misc]
@@ -110,7 +135,9 @@ class GeoTask(ASRTask):  # type: ignore[misc]
         super().add_task_arguments(parser)
         parser.add_argument("--backbone", help="A model's folder, or an untrained one's settings")
         parser.add_argument("--low_rank", type=yaml.safe_load, help="Adapter rule, rank, targets")
-        parser.add_argument("--first_adapters", help="Weights that the adapters start with")
+        parser.add_argument("--first_weights", help="Those that the learning part starts with")
+        parser.add_argument("--backbone_lr", type=float, help="Train it beside the adapters")
+        parser.add_argument("--fixed_place", type=yaml.safe_load, default=False)
         parser.add_argument("--bfloat16", type=yaml.safe_load, default=False)
         parser.add_argument("--penalty_weights", type=yaml.safe_load, default={})
         parser.add_argument("--mixture", type=yaml.safe_load, help="Speech to compose and train on")
@@ -158,10 +185,23 @@ class GeoTask(ASRTask):  # type: ignore[misc]
             if fresh.config["init"]:
                 initialize(fresh.model, fresh.config["init"])
         adapters = args.low_rank and backbone.new_adapters(AdapterSettings(**args.low_rank))
-        if args.first_adapters:
-            adapters.load_state_dict(read_weights(Path(args.first_adapters))[0])
         specaug = args.specaug and specaug_choices.get_class(args.specaug)(**args.specaug_conf)
-        return TrainedModel(backbone, adapters, specaug, args.penalty_weights, args.bfloat16)
+        modes = (args.bfloat16, bool(args.backbone_lr), args.fixed_place)
+        model = TrainedModel(backbone, adapters, specaug, args.penalty_weights, *modes)
+        if args.first_weights:
+            model.load_state_dict(read_weights(Path(args.first_weights))[0])
+        return model
+
+    @classmethod
+    def build_optimizers(cls, args: argparse.Namespace, model: Any) -> Any:
+        [optimizer] = super().build_optimizers(args, model)
+        if args.backbone_lr:
+            of_backbone = set(model.asr.parameters())
+            for group in list(optimizer.param_groups):
+                moved = [own for own in group["params"] if own in of_backbone]
+                group["params"] = [own for own in group["params"] if own not in of_backbone]
+                optimizer.add_param_group(group | {"params": moved, "lr": args.backbone_lr})
+        return [optimizer]
 
 
 def parse_options(options: Mapping[str, Any]) -> argparse.Namespace:
@@ -174,6 +214,13 @@ def parse_options(options: Mapping[str, Any]) -> argparse.Namespace:
     parser.set_defaults(**_DEFAULTS | dict(options))
     args: argparse.Namespace = parser.parse_args([])
     return args
+
+
+def batches_an_epoch(args: argparse.Namespace, shape_file: Path) -> int:
+    sizes = (args.batch_size, args.batch_bins, [str(shape_file)])
+    return args.num_iters_per_epoch or len(
+        build_batch_sampler(args.batch_type, *sizes, fold_lengths=args.fold_length)
+    )
 
 
 def _spread(args: argparse.Namespace) -> None:
@@ -190,7 +237,8 @@ def train(options: Mapping[str, Any], folder: Path, train_set: Path, dev_set: Pa
     """Train on two folders of stored features, or resume. Returns the chosen weights."""
     settings = dict(options) | {"output_dir": str(folder), "resume": True}
     inputs = [("feats.scp", "speech", "kaldi_ark"), ("text_int", "text", "text_int")]
-    if options.get("low_rank") and rule_named(options["low_rank"]["rule"]).needs_place:
+    needs_place = options.get("low_rank") and rule_named(options["low_rank"]["rule"]).needs_place
+    if needs_place and not options.get("fixed_place"):
         inputs.append(("coords", "coords", "text_float"))
     for mode, features in (("train", train_set), ("valid", dev_set)):
         settings[f"{mode}_shape_file"] = [str(features / "speech_shape")]
@@ -201,8 +249,12 @@ def train(options: Mapping[str, Any], folder: Path, train_set: Path, dev_set: Pa
         write_text(folder / "train.yaml", yaml.safe_dump(settings, allow_unicode=True))
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / "stderr.log").open("a", encoding="utf-8") as noise, redirect_stderr(noise):
-        GeoTask.main(args)
-    if args.distributed:
-        distributed.destroy_process_group()
+        try:
+            GeoTask.main(args)
+            if args.distributed:
+                distributed.barrier()  # so that every process finds the history whole
+        finally:
+            if distributed.is_initialized():
+                distributed.destroy_process_group()
     phase, statistic, _ = args.best_model_criterion[0]
     return folder / f"{phase}.{statistic}.ave.pth"

@@ -40,7 +40,7 @@ def _draw_map(
     if bundle.bounds and not known:
         known = bundle.bounds.unscale(np.array([[-1, -1], [-1, 1], [1, 1], [1, -1]]))
     area = Map([*places, *known], bundle.landmarks, outline)
-    with figure(path, 9, 9 * area.shape + 0.6, is_cropped=False) as drawn:
+    with figure([path], 9, 9 * area.shape + 0.6, is_cropped=False) as drawn:
         area.draw(axes := drawn.subplots())
         axes.plot(*area.xy(known), "+", color=COLOURS[6], markersize=4, markeredgewidth=0.7)
         for row, place in zip(rows, places, strict=True):

@@ -9,9 +9,9 @@ import pytest
 import yaml
 
 from benchmarks.corpus_forms import write_rows
+from espnet_geo import sources
 from espnet_geo.formats import kaldi
 from espnet_geo.recipe.systems import SYSTEMS
-from espnet_geo.workflow import code
 from tests.helpers import ROOT, TINY, geo, refusal
 from tests.recipe.test_recipe import options, redone
 
@@ -98,7 +98,7 @@ def test_the_code_of_an_adapter_or_head_is_an_input(
     finished, tmp_path, capsys, monkeypatch, file, addition, expected
 ):
     shutil.copytree(ROOT / "espnet_geo/nn", tmp_path / "espnet_geo/nn")
-    monkeypatch.setattr(code, "_ROOT", tmp_path)
+    monkeypatch.setattr(sources, "_ROOT", tmp_path)
     with (tmp_path / "espnet_geo/nn" / file).open("a") as source:
         source.write(f"\n{addition}\n")
     geo(*options(finished, tmp_path), "--dry_run")

@@ -20,6 +20,7 @@ from espnet_geo.workflow import Job, Step
 
 if TYPE_CHECKING:
     from espnet_geo.bundle import Bundle
+    from espnet_geo.nn.adapters import Adapters
 
 MOST_LANDMARKS = 60
 
@@ -44,33 +45,52 @@ def _write_locator(run: Experiment, _: Job) -> None:
 
 
 def _write(run: Experiment, _: Job) -> None:
-    """It gets the heads that fit its encoder."""
     from espnet_geo.bundle import Bundle
     from espnet_geo.recipe.decoding import assemble
 
     choice = read_json(systems.choice_file(run))
-    name, is_tuned = choice["chosen"]["system"], run.config.finetunes
-    system = systems.SYSTEMS[name]
-    bundle = assemble(run, systems.parts_of(run, system), system.backbone)
-    if system.adapters == "gloria" and _lora_beats_no_adapters(run, choice["trials"]):
+    name = choice["chosen"]["system"]
+    system = systems.systems_of(run)[name]
+    bundle = assemble(run, systems.parts_of(run, replace(system, head=None)), system)
+    if system.adapters == "gloria" and _lora_beats_no_adapters(run, choice):
         bundle.plain_adapters = Bundle(bundle.backbone).add(run.part("lora")).adapters
-    if run.has_heads and not (name == "pretrained" and (is_tuned or bundle.needs_place)):
+    if system.adapters == "joint":
+        bundle.plain_adapters = _at_mean_gates(run, bundle)
+    if run.has_heads and not (name == "pretrained" and bundle.needs_place):
         bundle.bounds = bundle.bounds if bundle.needs_place else None
         locator.add_heads(run, bundle)
-    elif run.start_files and not is_tuned:  # those of an earlier bundle stay
-        earlier = Bundle.load(run.exp / "backbone", bundle.backbone)
+    elif run.start_files and name != "pretrained":  # those of an earlier bundle stay
+        earlier = Bundle.load(run.exp / "backbone")
         bundle.heads, bundle.head_choice = earlier.heads, earlier.head_choice
         bundle.bounds = bundle.bounds or earlier.bounds
-    if run.config.fit_to_corpus:  # the demo and the paper keep each command's usual head
+        bundle.set_head_backbone(earlier.head_backbone if earlier.heads else bundle.backbone)
+    if run.config.fit_to_corpus:
         best = None if bundle.needs_place else bundle.head_choice and bundle.head_choice.best
         bundle.default_head = system.head or best or bundle.default_head
+    elif system.head != "crh":  # with the paper's system, each command keeps its usual head
+        bundle.default_head = system.head or bundle.default_head
     save_bundle(run, replace(bundle, choice=systems.choice_text(run)), run.exp / "model")
 
 
-def _lora_beats_no_adapters(run: Experiment, trials: Sequence[Mapping[str, Any]]) -> bool:
+def _at_mean_gates(run: Experiment, bundle: "Bundle") -> "Adapters":
+    """LoRA with the mean update over the training places, for speech that gets no place."""
+    from espnet_geo.nn.warm_start import start_from
+
+    assert bundle.adapters
+    plain = bundle.backbone.new_adapters(replace(bundle.adapters.settings, rule="lora", options={}))
+    places = sorted(set(kaldi.places_in(run.data / "train")))
+    start_from(bundle.adapters, bundle.bounds, plain, places)
+    return plain
+
+
+def _lora_beats_no_adapters(run: Experiment, choice: Mapping[str, Any]) -> bool:
     """On dev, with the bundle's search. The winner decodes the speech that gets no place."""
-    wers = {t["system"]: t["wer"] for t in trials if t["search"] == systems.chosen_search(run)}
-    return bool(wers["lora"] < wers.get("finetuned", wers["pretrained"]))
+    search, known = choice["chosen"]["search"], systems.systems_of(run)
+    wers = {
+        trial["system"]: trial["wer"] for trial in choice["trials"] if trial["search"] == search
+    }
+    bare = (name for name, system in known.items() if system == systems.System(system.title))
+    return bool(wers["lora"] < wers[next(bare, "pretrained")])
 
 
 def save_bundle(run: Experiment, bundle: "Bundle", folder: Path) -> None:

@@ -6,11 +6,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain
 from random import Random
+from typing import TYPE_CHECKING
 
 from espnet_geo.errors import Problems
 from espnet_geo.files import write_json
 from espnet_geo.formats import kaldi
 from espnet_geo.formats.utterance import Utterance
+from espnet_geo.geo.bounds import Bounds
 from espnet_geo.geo.places import Place, centre
 from espnet_geo.grouping import leading
 from espnet_geo.memory import releasing_memory
@@ -21,13 +23,16 @@ from espnet_geo.recipe.planning import speech_files, tables_in
 from espnet_geo.scoring.word_errors import References
 from espnet_geo.workflow import Job, Step
 
+if TYPE_CHECKING:
+    from espnet_geo.decoding.recognizer import Transcript
+
 MOST_DEV_SECONDS = 3600
 
 log = logging.getLogger(__name__)
 
 
 def plan(run: Experiment) -> Iterator[Step]:
-    candidates, dev = systems.shippable(run), run.data / "dev"
+    candidates, dev = systems.tried_on_dev(run), run.data / "dev"
     yield Step(
         "choose",
         partial(_choose, run),
@@ -40,12 +45,14 @@ def plan(run: Experiment) -> Iterator[Step]:
     for name, system in systems.systems_of(run).items():
         inputs = [*systems.files_of(run, system), *speech]
         if system.places:
-            told_from = run.data / "train" if system.places == "centre" else run.evaluated
+            told_from = (
+                run.evaluated if system.places in ("true", "shuffled") else run.data / "train"
+            )
             inputs.append(told_from / "utt2coords")
         yield Step(
             f"decode_{name}",
             partial(_decode_test, run, name),
-            settings=systems.search_of(run) | {"seed": run.config.seed},
+            settings=systems.search_of(run, system) | {"seed": run.config.seed},
             inputs=inputs,
             bulk_inputs=speech_files(run.evaluated),
             folders=[run.exp / "decode" / name],
@@ -69,6 +76,12 @@ def dev_sample(run: Experiment) -> list[Utterance]:
     return sorted(sample, key=lambda utterance: utterance.id)
 
 
+def dev_rate(run: Experiment, decoded: Mapping[str, "Transcript"]) -> float:
+    references = References(run.data / "dev" / "text")
+    hyps = references.normalised({key: result.text for key, result in decoded.items()})
+    return references.errors(hyps, references.telling_rate).wer or 0.0
+
+
 def searches(run: Experiment, is_hybrid: bool) -> Iterator[Section]:
     """An attention decoder that has not learnt prunes the right words, and CTC alone does not."""
     yield {}
@@ -82,11 +95,13 @@ def _choose(run: Experiment, job: Job) -> None:
     """Of equals the first is taken, which is the simpler."""
     systems.choice_file(run).unlink(missing_ok=True)  # or a resumed choice would start from its own
     utterances, trials = dev_sample(run), []
-    for name in systems.shippable(run):
+    for name in systems.tried_on_dev(run):
         with releasing_memory():
             trials += _trials(run, job, name, utterances)
-    allowed = [trial for trial in trials if run.config.ship in ("best", trial["system"])]
-    best = min(allowed, key=lambda trial: trial["wer"])
+    allowed = systems.shippable(run) if run.config.ship == "best" else [run.config.ship]
+    best = min(
+        (trial for trial in trials if trial["system"] in allowed), key=lambda trial: trial["wer"]
+    )
     words = sum(len(utterance.text.split()) for utterance in utterances)
     rate = References(run.data / "dev" / "text").telling_rate
     choice = {"chosen": best, "words": words, "rate": rate, "trials": trials}
@@ -97,17 +112,16 @@ def _trials(run: Experiment, job: Job, name: str, utterances: list[Utterance]) -
     """One system's WER with each search."""
     from espnet_geo.recipe.decoding import Decoder
 
-    system, dev, trials = systems.shippable(run)[name], run.data / "dev", []
-    references, bundle = References(dev / "text"), Decoder.of(run, job, system).bundle
+    system, dev, trials = systems.systems_of(run)[name], run.data / "dev", []
+    rate, bundle = References(dev / "text").telling_rate, Decoder.of(run, job, system).bundle
     for number, search in enumerate(searches(run, bundle().backbone.is_hybrid)):
         decoder, label = Decoder(job, bundle, system.head, **search), f"dev_{name}_{number}"
         if system.pooled:
             decoded = decoder.decode_by_speaker(label, utterances, dev)
         else:
-            decoded = decoder.decode(label, utterances)
-        hyps = references.normalised({key: result.text for key, result in decoded.items()})
-        wer = references.errors(hyps, rate := references.telling_rate).wer or 0.0
-        trials.append({"system": name, "search": search, "wer": wer})
+            places = _given_places(run, system, [utterance.id for utterance in utterances])
+            decoded = decoder.decode(label, utterances, places)
+        trials.append({"system": name, "search": search, "wer": (wer := dev_rate(run, decoded))})
         title = f"{system.title} with {search}" if search else system.title
         log.info(f"  {title}: {wer:.1f}% {rate} on dev")
     return trials
@@ -126,6 +140,9 @@ def _given_places(
 ) -> dict[str, Place] | None:
     if not system.places:
         return None
+    if system.places == "fixed":
+        bounds = Bounds.around(kaldi.places_in(run.data / "train"))
+        return dict.fromkeys(ids, Place(bounds.lat, bounds.lon))
     if system.places == "centre":
         return dict.fromkeys(ids, centre(kaldi.places_in(run.data / "train")))
     table = kaldi.Table(run.evaluated / "utt2coords")
@@ -136,7 +153,7 @@ def _given_places(
 def _decode_test(run: Experiment, name: str, job: Job) -> None:
     from espnet_geo.recipe.decoding import Decoder
 
-    system, problems = systems.SYSTEMS[name], Problems()
+    system, problems = systems.systems_of(run)[name], Problems()
     utterances = kaldi.read_speech(run.evaluated, problems)
     problems.raise_if_any()
     decoder = Decoder.of(run, job, system)

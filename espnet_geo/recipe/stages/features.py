@@ -32,12 +32,12 @@ log = logging.getLogger(__name__)
 
 def untrained_config(run: Experiment) -> Path:
     """The settings, with their tokens, of a backbone that is trained here."""
-    return run.exp / "tokens" / "config.yaml"
+    return run.shared / "tokens" / "config.yaml"
 
 
 def fitted_choices(run: Experiment) -> Path:
     """What a given backbone took from the corpus, such as its language."""
-    return run.exp / "tokens" / "choices.json"
+    return run.shared / "tokens" / "choices.json"
 
 
 def bounds_file(run: Experiment) -> Path:
@@ -49,7 +49,7 @@ def coords_file(run: Experiment, name: str) -> Path:
 
 
 def plan(run: Experiment) -> Iterator[Step]:
-    choices, folder = run.choices_for(run.backbone), run.exp / "tokens"
+    choices, folder = run.choices_for(run.backbone), run.shared / "tokens"
     if run.backbone:
         model, inputs, where = [*run.backbone.files], [*run.backbone.files], Where.CPU_JOB
         if names := run.backbone.family.fit_tables:

@@ -1,21 +1,24 @@
-"""Stage 7: GLoRIA, and how far its gates vary with the place."""
+"""Stage 7: GLoRIA and how far its gates vary; GLoRIA at one place; the joint system."""
 
 from collections.abc import Iterator
 from functools import partial
 
 from espnet_geo.files import write_json
-from espnet_geo.recipe.config import Candidate
+from espnet_geo.recipe.compared import compared
 from espnet_geo.recipe.experiment import Experiment
 from espnet_geo.recipe.planning import study_file
-from espnet_geo.recipe.stages.lora import adapter_step
+from espnet_geo.recipe.rates import compared_steps
 from espnet_geo.workflow import Job, Step
 
 
 def plan(run: Experiment) -> Iterator[Step]:
-    yield adapter_step(run, "gloria", run.config.adapter_options(Candidate("gloria")), True)
+    yield from compared_steps(run, "gloria")
     inputs = [run.part("gloria"), run.data / "train" / "utt2coords"]
     folder = study_file(run, "gate_spread").parent
     yield Step("gate_spread", partial(_measure_gates, run), {}, inputs, [folder])
+    for name in ("gloria_constant", "joint"):
+        if name in compared(run):
+            yield from compared_steps(run, name)
 
 
 def _measure_gates(run: Experiment, _: Job) -> None:

@@ -25,8 +25,8 @@ from espnet_geo.recipe.planning import (
 )
 from espnet_geo.recipe.stages import locator
 from espnet_geo.recipe.stages.features import bounds_file
+from espnet_geo.sources import code_digest
 from espnet_geo.workflow import Job, Once, Step, Where, map_shards
-from espnet_geo.workflow.code import code_digest
 
 if TYPE_CHECKING:
     from espnet_geo.backbones.base import Backbone
@@ -41,7 +41,8 @@ log = logging.getLogger(__name__)
 def plan(run: Experiment) -> Iterator[Step]:
     if run.has_places:
         yield from _neural_steps(run)
-    yield from locator.plan(run)
+    if not run.is_repeat:  # the tables do not read the ridge head
+        yield from locator.plan(run)
 
 
 def _neural_steps(run: Experiment) -> Iterator[Step]:

@@ -22,8 +22,8 @@ from espnet_geo.recipe.experiment import Experiment
 from espnet_geo.recipe.planning import cache_folder, speech_files, tables_in
 from espnet_geo.recipe.stages.features import bounds_file
 from espnet_geo.scoring.places import HeldOut, best_centre
+from espnet_geo.sources import code_digest
 from espnet_geo.workflow import Job, Once, Step, map_shards
-from espnet_geo.workflow.code import code_digest
 
 if TYPE_CHECKING:
     from espnet_geo.bundle import Bundle
@@ -72,6 +72,8 @@ def add_heads(run: Experiment, bundle: "Bundle") -> "Bundle":
     choice = HeadChoice(**read_json(choice_file(run))["choice"])
     if not bundle.needs_place:
         bundle.heads.clear()
+    if not bundle.heads and run.has_text:
+        bundle.set_head_backbone(load_encoder(run).backbone)
     others = bundle.heads.keys() - set(trained_heads(run))
     failed = sorted({*choice.failed, *others})
     bundle.head_choice = HeadChoice(choice.best, failed, choice.uncalibrated, choice.reason)
@@ -105,7 +107,7 @@ def _fit(run: Experiment, folders: Sequence[Path], job: Job) -> None:
     from espnet_geo.bundle import save_part
     from espnet_geo.training import ridge
 
-    backbone = Once(lambda: load_encoder(run).backbone)
+    backbone = Once(lambda: load_encoder(run).head_backbone)
     on_device = Once(lambda: backbone().to(job.device))
     placed = [u for folder in folders for u in kaldi.read_directory(folder) if u.place]
     speakers = [

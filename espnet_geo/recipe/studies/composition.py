@@ -16,11 +16,12 @@ from espnet_geo.errors import InputError
 from espnet_geo.files import files_in
 from espnet_geo.formats import kaldi
 from espnet_geo.formats.utterance import SETS
+from espnet_geo.recipe.adapting import adapting_step
+from espnet_geo.recipe.budgets import write_curves
 from espnet_geo.recipe.experiment import Experiment
 from espnet_geo.recipe.planning import model_with, speech_files, tables_in, write_provenance
 from espnet_geo.recipe.stages.data import corpus_step, write_set
 from espnet_geo.recipe.stages.features import first_backbone, tokens_in, write_features
-from espnet_geo.recipe.stages.lora import adapter_step
 from espnet_geo.recipe.systems import search_of
 from espnet_geo.reports.document import Document
 from espnet_geo.reports.table import Cell, ResultTable, interval_text, markdown_text
@@ -84,7 +85,7 @@ def plan(run: Experiment) -> Iterator[Step]:
         mixture = {role: str(path) for role, path in sources.items()} | {"ratio": ratio}
         options = run.config.adapter_options(composition.adapter) | {"mixture": mixture}
         features = [sources["first"], _features(run, variety, "dev"), *sources.values()]
-        yield adapter_step(run, f"composed_{name}", options, False, features)
+        yield adapting_step(run, f"composed_{name}", options, False, features)
         parts[name] = [run.part(f"composed_{name}")]
     tested = [run.evaluated, *(run.data / f"{v}_{run.config.evaluate_on}" for v in _varieties(run))]
     for name, own in parts.items():
@@ -216,5 +217,7 @@ def _write_page(run: Experiment, systems: list[str], _: Job) -> None:
         words = sum(len(text.split()) for text in references.texts.values())
         page.say(f"{title}: {words:,} words by {len(set(speakers.values()))} speakers.")
         page.table(name, ResultTable(["Adapter", "WER", "95% interval", "CER", "MER"], rows))
+    single = {title: own[0] for title, own in choices.items() if len(own) == 1}
+    write_curves(page, run, {f"composed_{name}": title for title, name in single.items()})
     write_provenance(run, page.folder)
     page.write()

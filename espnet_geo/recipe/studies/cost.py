@@ -19,19 +19,21 @@ from espnet_geo.recipe.experiment import Experiment
 from espnet_geo.recipe.planning import model_with, study_file, study_steps
 from espnet_geo.recipe.systems import search_of
 from espnet_geo.reports.document import Document
-from espnet_geo.reports.table import Cell, ResultTable
+from espnet_geo.reports.table import Cell, ResultTable, interval_text
 from espnet_geo.scoring.evaluation import EvaluationSet
 from espnet_geo.workflow import Job, Step, Where
 
 if TYPE_CHECKING:
     from espnet_geo.backbones.base import Backbone
 
-TIMED_SECONDS, TIMINGS = 300, 3
+TIMED_SECONDS, TIMINGS = 300, 5
 
 
 def plan(run: Experiment) -> Iterator[Step]:
     model = model_with(run, "gloria", *NEURAL_HEADS)
-    steps = study_steps(run, "cost", search_of(run), model, _measure, _write_section)
+    steps = study_steps(
+        run, "cost", search_of(run) | {"runs": TIMINGS}, model, _measure, _write_section
+    )
     yield replace(next(steps), where=Where.DEVICE_JOB)
     yield from steps
 
@@ -56,8 +58,12 @@ def time_modes(
     return {
         "speech_seconds": sum(utterance.seconds for utterance in timed),
         "device": job.device if job.ngpu else f"{torch.get_num_threads()} CPU threads",
-        "seconds": {name: median(taken) for name, taken in times.items()},
+        "runs": times,
     }
+
+
+def range_text(runs: Sequence[float]) -> str:
+    return f"({min(runs):.2f}, {max(runs):.2f})"
 
 
 def _measure(run: Experiment, job: Job) -> None:
@@ -76,17 +82,26 @@ def _measure(run: Experiment, job: Job) -> None:
     write_json(study_file(run, "cost"), time_modes(job, timed, modes))
 
 
+def extra_time(runs: Sequence[float], single: Sequence[float]) -> list[Cell]:
+    """In percent, and its range over the turns. There is no figure unless every turn shows it."""
+    extras = [100 * (two / one - 1) for two, one in zip(runs, single, strict=True)]
+    return [median(extras) if min(extras) > 0 else None, interval_text((min(extras), max(extras)))]
+
+
 def _write_section(page: Document, run: Experiment, _: EvaluationSet) -> None:
     cost = read_json(study_file(run, "cost"))
-    single, speech = cost["seconds"]["one pass"], cost["speech_seconds"]
+    single, speech = cost["runs"]["one pass"], cost["speech_seconds"]
     rows: list[list[Cell]] = []
-    for mode, seconds in cost["seconds"].items():
-        title = (
-            f"Two passes, {NEURAL_HEADS[mode].title}"
-            if mode in NEURAL_HEADS
-            else "One pass, place given"
-        )
-        extra = 100 * (seconds / single - 1) if mode in NEURAL_HEADS else None
-        rows.append([title, f"{seconds:.2f}", f"{seconds / speech:.4f}", extra])
-    page.say(f"Decoding {speech:.0f} s of speech on {cost['device']}, as the median of three runs:")
-    page.table("cost", ResultTable(["Decoding", "Seconds", "Real-time factor", "Extra %"], rows))
+    for mode, runs in cost["runs"].items():
+        title, extra = "One pass, place given", list[Cell]([None, None])
+        if mode in NEURAL_HEADS:
+            title, extra = f"Two passes, {NEURAL_HEADS[mode].title}", extra_time(runs, single)
+        seconds = median(runs)
+        rows.append([title, f"{seconds:.2f}", range_text(runs), f"{seconds / speech:.4f}", *extra])
+    page.say(
+        "## Time of the first pass",
+        f"Decoding {speech:.0f} s of speech on {cost['device']}, as the median of {TIMINGS} turns. "
+        "An extra time is left out if it is lost in their spread, as on a busy machine.",
+    )
+    header = ["Decoding", "Seconds", "Range", "Real-time factor", "Extra %", "Range of extra %"]
+    page.table("cost", ResultTable(header, rows))

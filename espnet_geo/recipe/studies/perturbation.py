@@ -25,7 +25,10 @@ log = logging.getLogger(__name__)
 
 
 def plan(run: Experiment) -> Iterator[Step]:
-    settings = search_of(run) | {"radii_km": run.config.studies.radii_km, "seed": run.config.seed}
+    settings = search_of(run, SYSTEMS[ORACLE]) | {
+        "radii_km": run.config.studies.radii_km,
+        "seed": run.config.seed,
+    }
     area = run.boundary or run.data / "all" / "utt2coords"
     inputs = [*model_with(run, "gloria"), area, hyp_file(run, ORACLE)]
     return study_steps(run, "perturbation", settings, inputs, _measure, _write_section)

@@ -47,7 +47,9 @@ def plan(run: Experiment) -> Iterator[Step]:
     # With the atlas's own setting, so that the two go stale together.
     settings = {"utterances": studies.word_utterances, "components": studies.components}
     inputs = [*model_with(run, "gloria"), atlas_file(run), hyp_file(run, ORACLE)]
-    return study_steps(run, "words", search_of(run) | settings, inputs, _measure, _write_section)
+    return study_steps(
+        run, "words", search_of(run, SYSTEMS[ORACLE]) | settings, inputs, _measure, _write_section
+    )
 
 
 def without_component(whole: "Once[Recognizer]", atlas: Atlas, component: int) -> "Recognizer":
