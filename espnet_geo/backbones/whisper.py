@@ -6,7 +6,6 @@ import logging
 import math
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import partial
-from itertools import product
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -101,10 +100,11 @@ class _EncoderAttention(nn.Module):
     def forward(self: Any, hidden_states: Tensor, **_: Any) -> tuple[Tensor, None]:
         projections = (self.q_proj, self.k_proj, self.v_proj)
         q, k, v = (p(hidden_states).unflatten(2, (self.num_heads, -1)) for p in projections)
-        q *= self.scaling
-        for row, head in product(range(len(q)), range(self.num_heads)):
-            q[row, :, head] = attend_head(*(x[row, :, head] for x in (q, k, v)))
-        return self.out_proj(q.flatten(2)), None
+        rows = []
+        for utterance in zip(q * self.scaling, k, v, strict=True):
+            heads = zip(*(x.unbind(1) for x in utterance), strict=True)
+            rows.append(torch.cat([attend_head(*head) for head in heads], dim=1))
+        return self.out_proj(torch.stack(rows)), None
 
 
 def _with_fast_layers(own_view: Any) -> Any:
@@ -112,10 +112,13 @@ def _with_fast_layers(own_view: Any) -> Any:
     for module in own_view.modules():
         if type(module) is nn.Linear:
             module.__class__ = OneDnnLinear
-        elif type(module).__name__ == "WhisperEncoderLayer" and uses_onednn:
-            module.self_attn.__class__ = _EncoderAttention
-            del module.activation_fn
-            module.activation_fn = torch.ops.aten.gelu_  # in place
+        elif type(module).__name__ == "WhisperEncoderLayer":
+            # In mixed-precision training too, a head at a time takes half as long.
+            if uses_onednn or torch.is_autocast_enabled("cpu"):
+                module.self_attn.__class__ = _EncoderAttention
+            if uses_onednn:
+                del module.activation_fn
+                module.activation_fn = torch.ops.aten.gelu_  # in place
     return own_view
 
 

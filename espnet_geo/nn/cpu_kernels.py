@@ -1,4 +1,4 @@
-"""Matrix products and attention, for inference on a CPU.
+"""Matrix products and attention on a CPU.
 
 torch's own float32 product is MKL's, which reaches under half of what oneDNN does on AMD's cores.
 These are the oneDNN operators that torch.compile emits.
@@ -111,5 +111,6 @@ def rows_at(tensor: Tensor, index: Tensor) -> Tensor:
 def attend_head(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None = None) -> Tensor:
     """One head of one utterance, with the query scaled. On long inputs this beats torch's own."""
     scores = linear(query.contiguous(), key.contiguous())
-    torch.softmax(scores if bias is None else scores.add_(bias), dim=1, out=scores)
+    scores = scores if bias is None else scores.add_(bias)
+    scores = torch.softmax(scores, dim=1, out=None if scores.requires_grad else scores)
     return linear(scores, value.t().contiguous())
