@@ -54,6 +54,7 @@ finetuning:
 
 # The controls and the joint system have this schedule too.
 adapter_training:
+  shuffle_within_batch: true # all segments are of one length, so a batch would be of one speaker
   max_epoch: 3
   num_iters_per_epoch: 300
   optim_conf: {lr: 0.006}
@@ -62,7 +63,7 @@ adapter_training:
 # GLoRIA as published.
 adapters: {rank: 16, orthogonality: 0.8, entropy: 5.0, random_start: true}
 
-comparison: {controls: true, rate_step: 2, trial_share: 1}
+comparison: {controls: true, rate_step: 2, trial_share: 1, choose_by: wer}
 
 head: {max_epoch: 100, batch_size: 16, lr: 0.02, warmup_steps: 100}
 distribution_head: {lr: 0.01, warmup_steps: 400}
@@ -70,3 +71,4 @@ distribution_head: {lr: 0.01, warmup_steps: 400}
 studies: {word_utterances: 100}
 
 decoding: {beam_size: 10, ctc_weight: 0.7}
+other_searches: [{greedy: true}] # for a system whose attention decoder has not learnt

@@ -18,7 +18,13 @@ from espnet_geo.nn.heads import HEADS, HeadSettings
 from espnet_geo.nn.heads.crh import Crh
 from espnet_geo.nn.heads.distribution import DistributionHead
 from espnet_geo.nn.rules import rule_named
+from espnet_geo.recipe.systems import SYSTEMS
 
+PAPERS_SYSTEMS = {
+    name: system
+    for name, system in SYSTEMS.items()
+    if name != "stage5" and system.adapters in (None, "lora", "gloria")
+}
 ROOT = Path(__file__).parents[1]
 TINY = ROOT / "tests" / "tiny.yaml"
 FLANDERS = Bounds(51.0, 4.0, 0.4, 1.6)

@@ -39,12 +39,10 @@ def adapting_step(
 def _train(run: Experiment, options: Section, features: Sequence[Path], job: Job) -> None:
     from espnet_geo.bundle import save_part
     from espnet_geo.nn.weights import fingerprint
-    from espnet_geo.recipe.training import adapt, load_chosen
-    from espnet_geo.training.model import learning_part
+    from espnet_geo.recipe.training import adapt
 
-    backbone, adapters, weights = adapt(run, job, options, features, run.exp / job.step)
+    backbone, adapters = adapt(run, job, options, features, run.exp / job.step)
     is_joint = bool(options.get("backbone_lr"))
-    load_chosen(run, job, backbone, learning_part(backbone.model, adapters, is_joint), weights)
     if not job.group.is_main_process:
         return
     if is_joint or not adapters:

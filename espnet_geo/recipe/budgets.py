@@ -79,8 +79,11 @@ def write_budgets(page: Document, run: Experiment) -> None:
             trials.append([name, f"{rate:g}", shown, "yes" if rate == search["lr"] else None])
     if trials:
         share = run.config.comparison.trial_share
+        measure = {"loss": "Loss", "wer": "WER"}[run.config.comparison.choose_by]
         page.say(f"The rates were searched on dev, with trials of {share:.0%} of the updates:")
-        page.table("rates", ResultTable(["Training", "Rate", "Loss on dev", "Chosen"], trials))
+        page.table(
+            "rates", ResultTable(["Training", "Rate", f"{measure} on dev", "Chosen"], trials)
+        )
     titles = {stage: TITLES[stage] for stage in trained_stages(run)}
     write_curves(page, run, {"backbone": "Backbone"} | titles)
 

@@ -27,7 +27,7 @@ def joint_backbone(stage: str) -> str:
 
 
 def is_searched(run: Experiment, name: str) -> bool:
-    return run.has_controls and name not in (run.config.comparison.rates or {})
+    return run.has_controls and not (run.config.comparison.rates or {}).get(name)
 
 
 def rate_file(run: Experiment, name: str) -> Path:

@@ -22,7 +22,7 @@ from espnet_geo.training.schedule import HeadSchedule
 Section = dict[str, Any]
 PLAIN_NAME = re.compile(r"\w[\w.+-]*")
 SHIPPED = Path(__file__).parents[1] / "conf"
-SHIPPABLE = ("best", "lora", "crh_gloria")
+SHIPPABLE = ("best", "lora", "crh_gloria", "joint_predicted")
 COMPARED = ("finetuned", "lora", "gloria_constant", "gloria", "joint")  # with one budget
 
 
@@ -75,9 +75,10 @@ class Composition:
 @dataclass
 class Comparison:
     controls: bool = False  # with the joint system and the search for rates
-    rates: dict[str, float] | None = None  # of the trainings that are not searched
+    rates: dict[str, float | None] | None = None  # of the trainings that are not searched
     rate_step: float = 3.0  # between two rates that are tried
     trial_share: float = 0.2  # of the updates, that a trial gets
+    choose_by: str = "loss"  # on dev; or "wer", which needs long trials and a large dev set
 
 
 @dataclass
@@ -114,6 +115,7 @@ class Config:
     early_block: int | None = None
     studies: Studies = field(default_factory=Studies)
     decoding: Section = field(default_factory=dict)
+    other_searches: list[Section] | None = None  # to try on dev; None: by the model
     evaluate_on: str = "test"
     ship: str = "best"  # on dev; or the name of the system that the bundle gets
 
@@ -171,13 +173,12 @@ def _layers(path: Path, seen: tuple[Path, ...] = ()) -> list[tuple[Path, Section
     return [*_layers(_locate(str(base), path.parent), (*seen, path.resolve())), (path, settings)]
 
 
-def _with_given_rate(settings: Section) -> Section:
-    """A file's own rate for the adapters replaces the search, and any stored result of that."""
-    rate = flattened(settings).get("adapter_training.optim_conf.lr")
-    if rate is None:
-        return settings
-    rates = {name: rate for name in COMPARED if name != "finetuned"}
-    return merged({"comparison": {"rates": rates}}, settings)
+def _with_last_word(settings: Section) -> Section:
+    """A file's own rate or search replaces the choice on dev that it would inherit."""
+    implied: Section = {"other_searches": None} if "decoding" in settings else {}
+    if (rate := flattened(settings).get("adapter_training.optim_conf.lr")) is not None:
+        implied["comparison"] = {"rates": {name: rate for name in COMPARED if name != "finetuned"}}
+    return merged(implied, settings)
 
 
 def load_config(name: str, base: str | None = None, **seeds: int | None) -> Config:
@@ -188,7 +189,7 @@ def load_config(name: str, base: str | None = None, **seeds: int | None) -> Conf
     whole: DictConfig = OmegaConf.structured(Config)
     for path, settings in layers:
         try:
-            whole.merge_with(_with_given_rate(settings))
+            whole.merge_with(_with_last_word(settings))
             config = cast(Config, OmegaConf.to_object(whole))
         except (OmegaConfBaseException, TypeError) as error:
             key = getattr(error, "full_key", "")
@@ -211,9 +212,11 @@ def check_seed(name: str, seed: int) -> None:
 
 
 def _check(config: Config) -> None:
-    refuse_unknown("search option", config.decoding, [own.name for own in fields(SearchOptions)])
+    for search in ({}, *(config.other_searches or ())):
+        options = config.decoding | search
+        refuse_unknown("search option", options, [own.name for own in fields(SearchOptions)])
+        SearchOptions(**options)
     refuse_unknown("setting of a head", config.distribution_head, vars(config.head))
-    SearchOptions(**config.decoding)
     check_length(config.join_seconds)
     if config.evaluate_on not in ("dev", "test"):
         raise InputError(f"evaluate_on is {config.evaluate_on!r}; give dev or test")
@@ -244,8 +247,10 @@ def _check(config: Config) -> None:
 
 def _check_comparison(comparison: Comparison) -> None:
     refuse_unknown("training under comparison.rates", rates := comparison.rates or {}, COMPARED)
-    if not all(rate > 0 for rate in rates.values()):
+    if not all(rate is None or rate > 0 for rate in rates.values()):
         raise InputError("the rates of the adapters and under comparison.rates must be positive")
+    if comparison.choose_by not in ("loss", "wer"):
+        raise InputError(f"comparison.choose_by is {comparison.choose_by!r}; give loss or wer")
     if not (comparison.rate_step > 1 and 0 < comparison.trial_share <= 1):
         raise InputError("comparison takes a rate_step over 1, and a trial_share over 0, up to 1")
 

@@ -6,7 +6,7 @@ from espnet_geo.recipe.config import Config, load_config
 from espnet_geo.recipe.experiment import Pretrained
 
 SMALL, TURBO = "openai/whisper-small", "openai/whisper-large-v3-turbo"
-TURBO_GPU_BYTES = 15e9  # a card of 16 GB
+TURBO_GPU_BYTES = 23e9  # a card of 24 GB, as training all its weights takes 13 GB for them and Adam
 
 
 def default_backbone(ngpu: int, on_slurm: bool) -> str:

@@ -19,7 +19,7 @@ from espnet_geo.workflow import Resources, Workflow
 if TYPE_CHECKING:
     from espnet_geo.backbones.base import Backbone
 
-NOTE = "note"
+NOTE, SUMMARY = "note", "summary.json"
 STANDARD_SETS = ("standard_train", "standard_dev")
 
 
@@ -161,7 +161,7 @@ class Experiment:
 
     def summary(self, stage: str) -> Path:
         """The stage's count of trainable parameters."""
-        return self.exp / stage / "summary.json"
+        return self.exp / stage / SUMMARY
 
     @property
     def start_files(self) -> list[Path]:

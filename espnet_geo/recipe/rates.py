@@ -4,10 +4,15 @@ import logging
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from datetime import timedelta
 from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from espnet_geo.errors import InputError
 from espnet_geo.files import read_json, write_json
+from espnet_geo.geo.bounds import Bounds
+from espnet_geo.geo.places import Place
 from espnet_geo.recipe.adapting import adapting_step, corpus_features
 from espnet_geo.recipe.compared import (
     at_rate,
@@ -20,8 +25,14 @@ from espnet_geo.recipe.compared import (
 )
 from espnet_geo.recipe.config import Section, merged
 from espnet_geo.recipe.experiment import Experiment
+from espnet_geo.recipe.planning import tables_in
+from espnet_geo.recipe.stages.decode import dev_rate, dev_sample, searches
+from espnet_geo.recipe.stages.features import bounds_file
 from espnet_geo.training.history import History
 from espnet_geo.workflow import Job, Step
+
+if TYPE_CHECKING:
+    from espnet_geo.bundle import Bundle
 
 MOST_TRIALS = 7
 
@@ -32,9 +43,14 @@ def compared_steps(run: Experiment, name: str) -> Iterator[Step]:
     """The search for a training's rate, if it has one, and then that training."""
     if is_searched(run, name) and not run.is_repeat:
         options, comparison = usual_options(run, name), run.config.comparison
-        search = {"rate_step": comparison.rate_step, "trial_share": comparison.trial_share}
+        search: Section = {"rate_step": comparison.rate_step}
+        search["trial_share"] = comparison.trial_share
+        step = _step(run, name, options)
+        if comparison.choose_by == "wer":
+            search |= {"decoding": run.config.decoding, "others": run.config.other_searches}
+            step = replace(step, inputs=[*step.inputs, *tables_in(run.data / "dev")])
         yield replace(
-            _step(run, name, options),
+            step,
             name=f"rate_{name}",
             run=partial(_search, run, name, options),
             settings=options | search,
@@ -95,34 +111,69 @@ def _shortened(run: Experiment, options: Section) -> Section:
     return merged(options, short, {"scheduler_conf": lengths})
 
 
-def _trial(run: Experiment, name: str, options: Section, job: Job, rate: float) -> float:
-    """The loss on dev. Its weights are deleted."""
+def _wer_on_dev(run: Experiment, job: Job, bundle: "Bundle", options: Section) -> float:
+    """With its best search, and at the places that training gave it."""
+    from espnet_geo.recipe.decoding import Decoder
+
+    utterances, places = dev_sample(run), None
+    if bundle.needs_place:
+        bundle.bounds = bounds = Bounds(**read_json(bounds_file(run)))
+        fixed = Place(bounds.lat, bounds.lon) if options.get("fixed_place") else None
+        places = {utterance.id: fixed or utterance.known_place for utterance in utterances}
+    bundle.search, wers = run.config.search_for(bundle.backbone.is_hybrid), []
+    for number, search in enumerate(searches(run, bundle.backbone.is_hybrid)):
+        decoder = Decoder(job, lambda: bundle, **search)
+        label = f"{job.step}_{rate_in(options):g}_{number}"
+        wers.append(dev_rate(run, decoder.decode(label, utterances, places)))
+    return min(wers)
+
+
+def _measure(run: Experiment, job: Job, options: Section, folder: Path) -> float:
+    """Train, and in the main process judge the result on dev."""
+    from espnet_geo.bundle import Bundle
     from espnet_geo.recipe.training import adapt
     from espnet_geo.training.task import DivergedError
 
-    folder = rate_file(run, name).with_name(f"{rate:g}")
-    if (result := folder.with_name(f"{rate:g}.json")).exists():
-        return float(read_json(result)["loss"])
-    store = job.group.store and job.group.store.with_name(f"{job.group.store.name}-{rate:g}")
-    own = replace(job, group=job.group._replace(store=store))
     try:
-        adapt(run, own, at_rate(options, rate), corpus_features(run), folder)
-        history = History.read(folder / "espnet")
+        backbone, adapters = adapt(run, job, options, corpus_features(run), folder)
     except DivergedError:
-        history = None
-    loss = history.best_on_dev if history else math.inf
-    log.info(f"  at a rate of {rate:g}, the loss on dev is {loss:.2f}")
-    if job.group.is_main_process:
-        write_json(result, {"loss": loss})
+        return math.inf
+    history = History.read(folder / "espnet")
+    if not (job.group.is_main_process and history and math.isfinite(history.best_on_dev)):
+        return math.inf
+    if run.config.comparison.choose_by == "loss":
+        return history.best_on_dev
+    return _wer_on_dev(run, job, Bundle(backbone, adapters and adapters.eval()), options)
+
+
+def _trial(run: Experiment, name: str, options: Section, job: Job, rate: float) -> float:
+    """The loss or WER on dev. The trial's weights are deleted."""
+    from torch.distributed import FileStore
+
+    folder, group = rate_file(run, name).with_name(f"{rate:g}"), job.group
+    if (finished := folder / "dev.json").exists():
+        return float(read_json(finished)["value"])
+    store = group.store and group.store.with_name(f"{group.store.name}-{rate:g}")
+    own = replace(job, group=group._replace(store=store))
+    value = _measure(run, own, at_rate(options, rate), folder)
+    if group.size > 1:  # all must go on to the same rate
+        shared = FileStore(f"{store}-result", group.size)
+        shared.set_timeout(timedelta(days=1))
+        if group.is_main_process:
+            shared.set("value", str(value))
+        value = float(shared.get("value"))
+    if group.is_main_process:
+        log.info(f"  at a rate of {rate:g}: {run.config.comparison.choose_by} {value:.2f} on dev")
+        write_json(finished, {"value": value})
         for weights in [*folder.rglob("*.pth"), *folder.glob("*.safetensors")]:
             weights.unlink()
-    return loss
+    return value
 
 
 def _search(run: Experiment, name: str, options: Section, job: Job) -> None:
     trial = partial(_trial, run, name, _shortened(run, options), job)
-    losses = try_rates(rate_in(options), run.config.comparison.rate_step, trial)
-    if not math.isfinite(losses[best := min(losses, key=losses.__getitem__)]):
+    values = try_rates(rate_in(options), run.config.comparison.rate_step, trial)
+    if not math.isfinite(values[best := min(values, key=values.__getitem__)]):
         raise InputError(f"{name} diverged at every rate down to {best:g}; set a lower one")
     if job.group.is_main_process:
-        write_json(rate_file(run, name), {"lr": best, "trials": list(losses.items())})
+        write_json(rate_file(run, name), {"lr": best, "trials": list(values.items())})

@@ -192,6 +192,8 @@ def _refuse_needed_places(run: Experiment) -> None:
         raise InputError(
             f"the corpus has no text, and too few places for a locator: {locator.TOO_FEW}"
         )
+    if run.has_places and run.config.ship not in ("best", *shippable(run)):
+        raise InputError(f"{run.config.ship} is trained only with fine-tuning and the controls")
     if run.has_text and run.config.ship not in ("best", *shippable(run)):
         raise InputError(
             f"{run.config.ship}, which this configuration ships, needs coordinates, with "

@@ -28,7 +28,7 @@ from espnet_geo.nn.weights import (
     write_weights,
 )
 from espnet_geo.recipe.config import Candidate, Section
-from espnet_geo.recipe.experiment import Experiment
+from espnet_geo.recipe.experiment import SUMMARY, Experiment
 from espnet_geo.training import task
 from espnet_geo.training.model import learning_part
 from espnet_geo.workflow import Job
@@ -72,59 +72,52 @@ def untrained_adapters(run: Experiment, backbone: Backbone, options: Section) ->
     return adapters
 
 
-def _fit(
-    job: Job, backbone: Backbone, options: Section, features: Sequence[Path], folder: Path
-) -> Path:
-    """Train on the first folder of `features`, and validate on the second. Returns the weights."""
+def train(
+    job: Job,
+    backbone: Backbone,
+    learning: nn.Module,
+    options: Section,
+    features: Sequence[Path],
+    folder: Path,
+) -> None:
+    """Train on the first folder of `features`, and validate on the second.
+
+    The chosen weights go into the main process's `learning`.
+    """
+    count_trainable(job, learning, backbone, folder)
     if "mixture" in options:
         facts = {"space": backbone.tokens.separator, "max_seconds": backbone.max_seconds}
         facts["features_per_second"] = backbone.features_per_second
         options = options | {"mixture": options["mixture"] | facts}
     options = backbone.trainer_settings() | options | distributed_options(job)
-    return task.train(options, folder / "espnet", features[0], features[1])
-
-
-def load_chosen(
-    run: Experiment, job: Job, backbone: Backbone, learning: nn.Module, weights: Path
-) -> None:
-    """Into the main process's `learning`."""
-    count_trainable(run, job, learning, backbone)
+    weights = task.train(options, folder / "espnet", features[0], features[1])
     if job.group.is_main_process:
         load_strictly(learning, read_weights(weights)[0], weights, job.step)
 
 
-def train_backbone(
-    run: Experiment, job: Job, backbone: Backbone, options: Section, features: Sequence[Path]
-) -> None:
-    weights = _fit(job, backbone, options, features, run.exp / job.step)
-    load_chosen(run, job, backbone, backbone.model, weights)
-
-
 def adapt(
     run: Experiment, job: Job, options: Section, features: Sequence[Path], folder: Path
-) -> tuple[Backbone, Adapters | None, Path]:
-    """Train from stage 5's model. Returns that, any untrained adapters, and the chosen weights."""
+) -> tuple[Backbone, Adapters | None]:
+    """Stage 5's model and any adapters. The main process has them as they were trained."""
     backbone, adapters = load_backbone(start := run.exp / "finetuned"), None
-    options = options | {"backbone": str(start)}
+    options, is_joint = options | {"backbone": str(start)}, bool(options.get("backbone_lr"))
     if "low_rank" in options:
         adapters = untrained_adapters(run, backbone, options)
         options["low_rank"] = asdict(adapters.settings)
+    learning = learning_part(backbone.model, adapters, is_joint)
     if run.continues_adapters:
-        first = _first_weights(run, backbone, adapters, bool(options.get("backbone_lr")))
+        first = learning.state_dict() if adapters else _with_earlier_adapters(run, backbone)
         write_weights(path := folder / "first.safetensors", first)
         options["first_weights"] = str(path)
-    return backbone, adapters, _fit(job, backbone, options, features, folder)
+    train(job, backbone, learning, options, features, folder)
+    return backbone, adapters
 
 
-def _first_weights(
-    run: Experiment, backbone: Backbone, adapters: Adapters | None, is_joint: bool
-) -> State:
-    """A training with no adapters starts with the earlier ones folded in."""
-    if adapters:
-        return learning_part(backbone.model, adapters, is_joint).state_dict()
+def _with_earlier_adapters(run: Experiment, backbone: Backbone) -> State:
+    """The backbone's weights, with those folded in as LoRA would start."""
     plain = untrained_adapters(run, backbone, run.config.adapter_options(Candidate()))
     state: State = plain.fold(backbone.model, plain.gates(None)).state_dict()
-    return {key: tensor.clone() for key, tensor in state.items()}
+    return state
 
 
 def distributed_options(job: Job) -> dict[str, object]:
@@ -140,8 +133,8 @@ def distributed_options(job: Job) -> dict[str, object]:
     }
 
 
-def count_trainable(run: Experiment, job: Job, learning: nn.Module, backbone: Backbone) -> None:
+def count_trainable(job: Job, learning: nn.Module, backbone: Backbone, folder: Path) -> None:
     trainable, whole = count_parameters(learning), count_parameters(backbone.model)
     log.info(f"  trainable parameters: {trainable:,} ({trainable / whole:.2%} of the backbone's)")
     if job.group.is_main_process:
-        write_text(run.summary(job.step), json.dumps({"trainable": trainable, "backbone": whole}))
+        write_text(folder / SUMMARY, json.dumps({"trainable": trainable, "backbone": whole}))

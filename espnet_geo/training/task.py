@@ -251,8 +251,6 @@ def train(options: Mapping[str, Any], folder: Path, train_set: Path, dev_set: Pa
     with (folder / "stderr.log").open("a", encoding="utf-8") as noise, redirect_stderr(noise):
         try:
             GeoTask.main(args)
-            if args.distributed:
-                distributed.barrier()  # so that every process finds the history whole
         finally:
             if distributed.is_initialized():
                 distributed.destroy_process_group()

@@ -7,6 +7,7 @@ from espnet_geo.geo.bounds import Bounds
 from espnet_geo.geo.places import Place
 from espnet_geo.nn.adapters import AdapterSettings
 from espnet_geo.nn.gate_spread import gate_spread
+from espnet_geo.nn.rules import rule_named
 from espnet_geo.nn.rules.gloria import Gloria
 from espnet_geo.nn.warm_start import room_for, start_from
 from tests.helpers import FLANDERS, random_adapters, random_backbone
@@ -25,12 +26,13 @@ def updates(adapters, bounds):
     return by_path
 
 
-@pytest.mark.parametrize("new_rule", ["lora", "gloria"])
-@pytest.mark.parametrize("old_rule", ["lora", "gloria"])
+@pytest.mark.parametrize("new_rule", ["lora", "gloria", "radial"])
+@pytest.mark.parametrize("old_rule", ["lora", "gloria", "radial"])
 def test_new_adapters_start_with_the_update_of_the_old(old_rule, new_rule):
     backbone = random_backbone()
     old = random_adapters(backbone, old_rule, ["w_1"], alpha=8)
     options = {"gate_gain": 10} if new_rule == "gloria" else {}
+    options |= rule_named(new_rule).options_for(dict.fromkeys(PLACES, ""), Bounds.around(PLACES))
     settings = AdapterSettings(new_rule, 6, ["src_attn"], options=options)
     new = backbone.new_adapters(room_for(old, settings))
     start_from(old, FLANDERS, new, PLACES)
@@ -38,7 +40,7 @@ def test_new_adapters_start_with_the_update_of_the_old(old_rule, new_rule):
     assert before.keys() < after.keys()
     for path, update in after.items():
         expected = before.get(path, np.zeros_like(update))
-        if new_rule == "lora":
+        if new_rule != old_rule:
             expected = np.broadcast_to(expected.mean(axis=0), update.shape)
         np.testing.assert_allclose(update, expected, atol=1e-4)
 

@@ -123,9 +123,11 @@ def test_gloria_begins_as_the_backbone_and_the_report_tells_of_its_gates(toy, tm
     corpus = write_corpus(tmp_path, 6, places=True)
     step = {"optim_conf": {"lr": 1e-12}, "max_epoch": 1, "num_iters_per_epoch": 1}
     flags = ["--backbone", toy, "--stop_stage", 11]
-    exp = run(corpus, "a", *flags, adapter_training=step, head={"max_epoch": 2})
+    control = {"rates": {"finetuned": 1e-12}}
+    exp = run(corpus, "a", *flags, adapter_training=step, head={"max_epoch": 2}, comparison=control)
     assert re.search(r"Language: \w+ \(\d+%\)", capsys.readouterr().err)
-    assert texts(exp, "crh_gloria") == texts(exp, "pretrained")
+    for system in ("crh_gloria", "finetuned", "gloria_constant", "joint_predicted"):
+        assert texts(exp, system) == texts(exp, "pretrained")
     assert '"Rank channels in use, of 8",8.0' in (exp / "results/gate_spread.csv").read_text()
     recognizer = espnet_geo.load(exp / "model")
     assert recognizer.bundle.adapters is None
@@ -229,7 +231,7 @@ def test_the_paper_keeps_its_start_its_penalties_and_its_system(tmp_path):
     assert "needs coordinates" in message
 
 
-@pytest.mark.parametrize(("gigabytes", "name"), [(8, "small"), (16, "large-v3-turbo")])
+@pytest.mark.parametrize(("gigabytes", "name"), [(16, "small"), (24, "large-v3-turbo")])
 def test_a_gpu_with_room_gets_the_larger_whisper(monkeypatch, gigabytes, name):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     card = SimpleNamespace(total_memory=gigabytes * 1e9)

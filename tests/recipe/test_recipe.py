@@ -12,8 +12,7 @@ from benchmarks.corpus_forms import write_rows
 from espnet_geo.formats import kaldi
 from espnet_geo.geo.places import Place
 from espnet_geo.recipe.stages.decode import shuffle_places
-from espnet_geo.recipe.systems import SYSTEMS
-from tests.helpers import TINY, geo, refusal, write_audio
+from tests.helpers import PAPERS_SYSTEMS, TINY, geo, refusal, write_audio
 
 
 def options(work, tmp_path, **settings):
@@ -43,7 +42,7 @@ def test_another_rank_redoes_the_stale_steps_and_says_why(work, tmp_path, capsys
     said = capsys.readouterr().err
     assert re.findall(r"(\w+): done in", said) == [
         *("lora", "gloria", "gate_spread", "choose"),
-        *(f"decode_{name}" for name, system in SYSTEMS.items() if system.adapters),
+        *(f"decode_{name}" for name, system in PAPERS_SYSTEMS.items() if system.adapters),
         *("score", "results", "bundle"),
     ]
     results = (work / "exp/demo/RESULTS.md").read_text()

@@ -21,8 +21,7 @@ from espnet_geo.formats import kaldi
 from espnet_geo.geo.places import Place
 from espnet_geo.recipe.studies.atlas import Atlas
 from espnet_geo.recipe.studies.words import WordChange, suffering_sounds, without_component
-from espnet_geo.recipe.systems import SYSTEMS
-from tests.helpers import TINY, as_published, geo, refusal
+from tests.helpers import PAPERS_SYSTEMS, TINY, as_published, geo, refusal
 
 
 def table(work, name, run="demo"):
@@ -46,7 +45,7 @@ def test_the_tables_hold_the_scores_of_the_written_hypotheses(finished, test_set
     regions = {name: [u for u in test_set if u.region == name] for name in list(seen)[1:]}
     assert list(seen.values())[1:] == ["yes"] * 5 + ["no"] * 4
     assert sum(map(int, list(words.values())[1:])) == sum(len(u.text.split()) for u in test_set)
-    for (name, system), row in zip(SYSTEMS.items(), rows, strict=True):
+    for (name, system), row in zip(PAPERS_SYSTEMS.items(), rows, strict=True):
         heard = kaldi.read_texts(finished / f"exp/demo/decode/{name}/1best_recog/text")
         by_region = [wer(said, heard) for said in regions.values()]
         assert [float(row[region]) for region in regions] == pytest.approx(by_region, abs=0.006)
@@ -61,7 +60,7 @@ def test_the_page_says_what_the_speech_is_and_every_figure_exists(finished):
     assert "Not run" not in page
     linked = {finished / "exp/demo" / name for name in re.findall(r"\]\((.*)\)", page)}
     assert linked == set((finished / "exp/demo/results").glob("*.png"))
-    assert len(linked) == 8
+    assert len(linked) == 9
 
 
 def test_location_by_duration_is_that_of_the_cut_audio(finished, test_set):

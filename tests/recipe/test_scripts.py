@@ -2,7 +2,9 @@ import csv
 import shutil
 import subprocess
 import sys
+from collections import Counter
 
+import numpy as np
 import pytest
 import soundfile
 
@@ -55,18 +57,38 @@ def test_the_gtrp_script_joins_each_places_words(tmp_path):
     ] == [(["deeg", "vuur"], (50.8, 5.7), "group 3", 2), (["deeg"], (53.1, 5.8), "group 2", 1)]
 
 
-@pytest.mark.slow
-def test_on_the_demo_a_predicted_place_closes_most_of_the_gap_to_the_true_one(tmp_path):
-    geo("run", "--work_dir", tmp_path, "--stop_stage", 10)
-    table = (tmp_path / "exp/demo/results/summary.csv").read_text().splitlines()
-    pooled = {row["System"]: row["WER, pooled"] for row in csv.DictReader(table)}
-    lora, true, predicted, shuffled = (
-        float(pooled[name])
-        for name in ("LoRA", "GLoRIA, true place", "CRH+GLoRIA", "GLoRIA, shuffled")
+def test_the_accent_script_splices_each_speakers_words_and_splits_by_place(tmp_path):
+    words, header = [f"w{chr(97 + n % 26)}{'x' * (n // 26)}" for n in range(69)], "speaker\t"
+    speakers = ["speaker,audio,country,lat,lon,first_language", "us,us.wav,usa,40,-75,english"]
+    speakers += [f"s{n},s{n}.wav,peru,{n // 2},5,spanish" for n in range(20)]
+    spans = "\t".join(f"{n / 5:.1f}-{n / 5 + 0.1:.1f}" for n in range(69))
+    times = [header + "\t".join(words), *(f"{s.split(',')[0]}\t{spans}" for s in speakers[1:])]
+    tables = {"speakers.csv": "\n".join(speakers), "word_times.tsv": "\n".join(times)}
+    write_tables(tmp_path, **tables)
+    for n in range(20):  # each word is a level of its own
+        soundfile.write(tmp_path / f"s{n}.wav", np.arange(1, 70, dtype="int16").repeat(1600), 8000)
+    manifest = tmp_path / "out/manifest.csv"
+    subprocess.run(
+        [sys.executable, ROOT / "local/accents.py", tmp_path, tmp_path, manifest], check=True
     )
-    assert predicted < lora < shuffled
-    assert lora - predicted >= 0.75 * (lora - true)
-    assert lora - float(pooled["Distribution+GLoRIA, by speaker"]) >= 0.9 * (lora - true)
+    rows = list(csv.DictReader(manifest.read_text().splitlines()))
+    assert len({row["text"] for row in rows}) == len(rows) == 60
+    for row in rows:
+        span = [round(8000 * float(row[edge])) for edge in ("start", "end")]
+        samples, _ = soundfile.read(manifest.with_name(row["audio"]), dtype="int16")
+        pieces = samples[slice(*span)].reshape(23, 800 + 240)
+        assert [words[level - 1] for level in pieces[:, 0]] == row["text"].split()
+        assert not pieces[:, 800:].any()
+    sets = Counter(split for _, split in {(row["lat"], row["split"]) for row in rows})
+    assert sets == {"train": 7, "dev": 1, "test": 2}
+
+
+@pytest.mark.slow
+def test_on_the_demo_the_best_system_beats_every_control_by_the_papers_margin(tmp_path):
+    geo("run", "--work_dir", tmp_path, "--stop_stage", 10, "--seeds", 0, 1, 2)
+    table = (tmp_path / "exp/demo/results/seeds_margin.csv").read_text().splitlines()
+    best = next(csv.DictReader(table))
+    assert float(best["Fewer errors %"]) >= 8.6
 
 
 def test_a_learning_rate_in_short_form_is_a_number(tmp_path):

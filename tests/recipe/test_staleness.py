@@ -11,8 +11,7 @@ import yaml
 from benchmarks.corpus_forms import write_rows
 from espnet_geo import sources
 from espnet_geo.formats import kaldi
-from espnet_geo.recipe.systems import SYSTEMS
-from tests.helpers import ROOT, TINY, geo, refusal
+from tests.helpers import PAPERS_SYSTEMS, ROOT, TINY, geo, refusal
 from tests.recipe.test_recipe import options, redone
 
 
@@ -163,7 +162,7 @@ class Project:
 
     def results(self, work):
         exp = self.folder / work / "exp/demo"
-        hyps = [exp / f"decode/{name}/1best_recog/score" for name in SYSTEMS]
+        hyps = [exp / f"decode/{name}/1best_recog/score" for name in PAPERS_SYSTEMS]
         files = [exp / "RESULTS.md", *hyps, *sorted(exp.glob("model/*.safetensors"))]
         return {str(path.relative_to(exp)): path.read_bytes() for path in files}
 

@@ -48,10 +48,10 @@ def _adopt(run: Experiment, given: Pretrained, _: Job) -> None:
 
 
 def _train(run: Experiment, options: Section, features: Sequence[Path], job: Job) -> None:
-    from espnet_geo.recipe.training import train_backbone
+    from espnet_geo.recipe.training import train
 
     backbone, start = first_backbone(run), {"backbone": str(untrained_config(run))}
-    train_backbone(run, job, backbone, options | start, features)
+    train(job, backbone, backbone.model, options | start, features, run.exp / job.step)
     if job.group.is_main_process:
         backbone.save(run.exp / "backbone")
         speech = read_text(run.data / "standard" / NOTE)

@@ -30,14 +30,15 @@ def _finetune(run: Experiment, options: Section, features: Sequence[Path], job: 
     from torch import nn
 
     from espnet_geo.backbones.loading import load_backbone
-    from espnet_geo.recipe.training import count_trainable, train_backbone
+    from espnet_geo.recipe.training import count_trainable, train
 
     backbone = load_backbone(start := run.exp / "backbone")
+    folder = run.exp / "finetuned"
     if run.config.finetunes:
-        train_backbone(run, job, backbone, options | {"backbone": str(start)}, features)
+        train(job, backbone, backbone.model, options | {"backbone": str(start)}, features, folder)
     else:
         log.info("  max_epoch is 0, so the backbone stays as it is")
-        count_trainable(run, job, nn.Module(), backbone)
+        count_trainable(job, nn.Module(), backbone, folder)
     if job.group.is_main_process:
         backbone.allow_tokens(tokens_in(features[0]))
-        backbone.save(run.exp / "finetuned")
+        backbone.save(folder)

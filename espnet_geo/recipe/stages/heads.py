@@ -134,7 +134,7 @@ def _train(run: Experiment, name: str, job: Job) -> None:
     block = early_block(run.config, backbone) if kind.is_early else None
     head = kind.build(backbone.width, replace(cast(HeadSettings, kind.settings), block=block))
     head.set_bounds(bounds)
-    count_trainable(run, job, head.to(job.device), backbone)
+    count_trainable(job, head.to(job.device), backbone, run.exp / name)
     caches = (EncoderCache(cache_folder(run, kind.is_early) / f"{part}.json") for part in _SETS)
     train, dev = (CropSampler(cache, schedule, job.device) for cache in caches)
     checkpoint = run.exp / name / "checkpoint.pth"

@@ -1,4 +1,5 @@
 import copy
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -15,6 +16,8 @@ from espnet_geo.decoding.recognizer import Recognizer
 from espnet_geo.errors import InputError
 from espnet_geo.nn.adapters import Adapters, AdapterSettings
 from espnet_geo.nn.low_rank import set_lengths
+from espnet_geo.nn.rules import rule_digest
+from espnet_geo.nn.rules.radial import Radial
 from espnet_geo.nn.weights import count_parameters
 from tests.helpers import (
     EAST,
@@ -26,10 +29,11 @@ from tests.helpers import (
     random_adapters,
     random_backbone,
     stock,
+    write_tables,
 )
 from tests.nn.test_adapters import COORDS, float64, papers_gate
 
-RULES = ["lora", "gloria", "regional", "gc_lora", "gated_gc_lora"]
+RULES = ["lora", "gloria", "regional", "gc_lora", "gated_gc_lora", "radial"]
 LAYER = "encoder.encoders.1.self_attn.linear_out"
 
 
@@ -68,7 +72,11 @@ def test_a_padded_batch_follows_the_formula_for_each_utterance_alone(rule):
         block = own_block(place) if rule == "regional" else slice(None)
         z = frames @ p["down"][block].T
         z = z + gated_convolution(z, p) if "gc_lora" in rule else z
-        z = z * papers_gate(factors)[row] if "gate_in.weight" in p else z
+        if rule == "radial":
+            bumps = special.softmax(p["gate_in.weight"] @ COORDS[row].numpy() + p["gate_in.bias"])
+            z = z * (1 + 10 * (p["gate_out.weight"] @ bumps + p["gate_out.bias"]))
+        elif "gate_in.weight" in p:
+            z = z * papers_gate(factors)[row]
         expected = frames @ base["weight"].T + base["bias"] + 8 / 4 * z @ p["up"][:, block].T
         np.testing.assert_allclose(outputs[row, : lengths[row]], expected, atol=2e-5)
 
@@ -146,3 +154,55 @@ def test_the_counts_on_whisper_mediums_shapes(rule, target, count):
             )
             == count
         )
+
+
+def test_radial_features_are_gaussian_bumps_of_the_distance_to_spread_out_training_places():
+    rng = np.random.default_rng(0)
+    places = FLANDERS.unscale(rng.uniform(-1, 1, (200, 2)))
+    options = Radial.options_for(dict.fromkeys(places, ""), FLANDERS)
+    anchors = FLANDERS.unscale(np.array(options["anchors"]) / options["stretch"])
+    km = np.array([[great_circle(a, b).km for b in anchors] for a in [*anchors, *places]])
+    spacing = np.sort(km[:32], axis=1)[:, 1]
+    assert km[32:].min(axis=1).max() <= 1.02 * spacing.min()  # no place is further from all
+    layer, coords = Radial(8, 8, 4, **options), torch.from_numpy(FLANDERS.scale(places))
+    expected = special.softmax(-((km[32:] / spacing.mean()) ** 2) / 2, axis=1)
+    np.testing.assert_allclose(layer.gate_in(coords).softmax(1).detach(), expected, atol=0.01)
+    assert (layer.gate(coords) == 1).all()
+
+
+OWN_RULE = """
+from espnet_geo.nn.rules.lora import Lora
+
+class EastOnly(Lora):
+    needs_place = True
+
+    def gate(self, coords):
+        return (coords[:, 1:] > 0).float()
+"""
+
+
+def test_a_rule_of_the_users_own_package_loads_from_a_bundle(tmp_path, monkeypatch):
+    write_tables(tmp_path / "own_rules", **{"__init__.py": "from .east import EastOnly"})
+    write_tables(tmp_path / "own_rules", **{"east.py": OWN_RULE})
+    monkeypatch.syspath_prepend(tmp_path)
+    backbone, before = random_backbone(), rule_digest("own_rules.EastOnly")
+    adapters = random_adapters(backbone, "own_rules.EastOnly")
+    Bundle(backbone, adapters, bounds=FLANDERS).save(tmp_path / "model")
+    loaded, bare = espnet_geo.load(tmp_path / "model"), Recognizer(Bundle(backbone))
+    west, east = (loaded.transcribe(noise(1), 16000, at).hypotheses[0] for at in (WEST, EAST))
+    assert west.score == pytest.approx(bare.transcribe(noise(1), 16000).hypotheses[0].score)
+    assert east.score != pytest.approx(west.score)
+    write_tables(tmp_path / "own_rules", **{"east.py": OWN_RULE.replace("> 0", "> 0.5")})
+    assert rule_digest("own_rules.EastOnly") != before
+
+
+@pytest.mark.parametrize(("folder", "code"), [("model", OWN_RULE), ("elsewhere", "")])
+def test_a_bundle_cannot_name_its_own_code_or_a_module_that_is_no_rule(
+    bundle, tmp_path, monkeypatch, folder, code
+):
+    bundle.adapters.settings = replace(bundle.adapters.settings, rule="planted.EastOnly")
+    bundle.save(tmp_path / "model")
+    write_tables(tmp_path / folder, **{"planted.py": f"{code}\nraise SystemExit('it ran')"})
+    monkeypatch.syspath_prepend(tmp_path / folder)
+    with pytest.raises(InputError, match="never runs code"):
+        espnet_geo.load(tmp_path / "model")

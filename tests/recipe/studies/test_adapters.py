@@ -1,4 +1,5 @@
 import csv
+import json
 import re
 
 import pytest
@@ -17,16 +18,26 @@ def table(path):
 def test_one_list_gives_the_table_of_adapters_and_a_bundle_of_each(work, tmp_path, capsys):
     listed = [
         {"rule": "lora"},
-        *({"rule": r, "training": BRIEFLY} for r in ("regional", "gc_lora")),
+        *(
+            {"rule": r, "training": BRIEFLY | {"use_tensorboard": True}}
+            for r in ("regional", "gc_lora")
+        ),
     ]
     geo(*options(work, tmp_path, compare_adapters=listed), "--stage", 16, "--stop_stage", 17)
     assert [name for name in redone(capsys) if name.startswith(("adapter_", "lora"))] == [
         "adapter_regional",
         "adapter_gc_lora",
     ]
+    assert [*work.glob("exp/demo/adapter_regional/espnet/tensorboard/train/events*")]
     rows = table(work / "exp/demo/adapter_results/adapters.csv")
     assert [row["Place"] for row in rows] == ["", "region's label", "predicted", ""]
     assert rows[0]["WER"] == table(work / "exp/demo/results/summary.csv")[2]["WER, pooled"]
+    trials = json.loads((work / "exp/demo/choice/choice.json").read_text())["trials"]
+    on_dev = next(trial["wer"] for trial in trials if trial["system"] == "lora")
+    assert float(rows[0]["WER on dev"]) == pytest.approx(on_dev, abs=0.006)
+    best = min((rows[0], *rows[2:]), key=lambda row: float(row["WER on dev"]))["Adapter"]
+    page = (work / "exp/demo/ADAPTERS.md").read_text().replace("\\", "")
+    assert f"{best} does best on dev" in page
     assert int(rows[1]["Parameters"]) == 5 * int(rows[0]["Parameters"])
     own, data = work / "exp/demo/adapters/regional", work / "data/demo/test"
     geo(
@@ -73,6 +84,8 @@ def test_composition_reports_the_mixed_set_and_both_varieties(work, tmp_path, ow
             {"composition": {"composed_per_recorded": [1], "adapter": {"rule": "gloria"}}},
             "no place",
         ),
+        ({"composition": {"adapter": {"rule": "absent.EastOnly"}}}, "no module absent"),
+        ({"compare_adapters": [{"rule": "json.JSONDecoder"}]}, "no subclass"),
         ({}, "lists nothing"),
     ],
 )
