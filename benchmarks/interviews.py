@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from itertools import cycle, islice, product
+from itertools import product
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -80,22 +80,17 @@ def cost(args: argparse.Namespace, _: Clips, audio: Path) -> None:
 
 
 def _repeated(clips: Clips, times: int, work: Path) -> Path:
-    fillets.write_conversation(
-        audio := work / f"{times}.wav", [*islice(cycle(clips), times * len(clips))]
-    )
+    fillets.write_conversation(audio := work / f"{times}.wav", [*clips] * times)
     return audio
+
+
+def _flags(args: argparse.Namespace, output_dir: Path) -> list[object]:
+    return ["--model", args.models[0], "--dtype", args.dtype, "--output_dir", output_dir]
 
 
 def memory(args: argparse.Namespace, clips: Clips, audio: Path) -> None:
     for times in (1, 18):
-        flags = [
-            "--model",
-            args.models[0],
-            "--dtype",
-            args.dtype,
-            "--output_dir",
-            audio.parent / f"out{times}",
-        ]
+        flags = _flags(args, audio.parent / f"out{times}")
         own = run_command("transcribe", _repeated(clips, times, audio.parent), *flags)
         print(f"{10 * times} minutes: {own.seconds:.0f} s, {own.peak_gb:.2f} GB")
 
@@ -104,14 +99,7 @@ def locate(args: argparse.Namespace, clips: Clips, audio: Path) -> None:
     """Both commands on an hour, with a bundle that has a head."""
     hour = _repeated(clips, 6, audio.parent)
     for command in ("locate", "transcribe"):
-        flags = [
-            "--model",
-            args.models[0],
-            "--dtype",
-            args.dtype,
-            "--output_dir",
-            audio.parent / command,
-        ]
+        flags = _flags(args, audio.parent / command)
         print(f"{command}: {run_command(command, hour, *flags).seconds:.1f} s", flush=True)
 
 

@@ -3,23 +3,16 @@
 import argparse
 import logging
 import tempfile
-import time
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import soundfile
 
 import espnet_geo
+from benchmarks.measure import seconds_taken
 from espnet_geo.bin import cli
 from espnet_geo.corpus.speech import waveforms
 from espnet_geo.formats import kaldi
-
-
-def milliseconds_each(work: Callable[[], object], count: int) -> str:
-    started = time.perf_counter()
-    work()
-    return f"{1000 * (time.perf_counter() - started) / count:.1f}"
 
 
 def main() -> None:
@@ -42,7 +35,8 @@ def main() -> None:
             (audio / "manifest.csv").write_text("\n".join(rows))
             transcribe = partial(espnet_geo.transcribe, audio, recognizer, Path(scratch, "out"))
             prepare = partial(cli.main, ["prepare", str(audio), "--output_dir", f"{scratch}/data"])
-            times = [milliseconds_each(work, count) for work in (transcribe, transcribe, prepare)]
+            seconds = map(seconds_taken, (transcribe, transcribe, prepare))
+            times = [f"{1000 * own / count:.1f}" for own in seconds]
             print(f"| {count:,} | {' | '.join(times)} |", flush=True)
 
 

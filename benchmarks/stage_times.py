@@ -39,7 +39,8 @@ def time_stages(backbone: Path, scale: float) -> dict[str, float]:
         "finetuning": {"max_epoch": 1, "num_iters_per_epoch": 3},
         "adapter_training": {"max_epoch": 1, "num_iters_per_epoch": 20},
         "head": {"max_epoch": 3},
-        "studies": {"durations": [10], "radii_km": [25], "components": 2},
+        "comparison": {"controls": False},
+        "studies": {"by_default": True, "durations": [10], "radii_km": [25], "components": 2},
         "decoding": {"greedy": True},
     }
     with tempfile.TemporaryDirectory() as work:

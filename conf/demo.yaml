@@ -65,10 +65,10 @@ adapters: {rank: 16, orthogonality: 0.8, entropy: 5.0, random_start: true}
 
 comparison: {controls: true, rate_step: 2, trial_share: 1, choose_by: wer}
 
-head: {max_epoch: 100, batch_size: 16, lr: 0.02, warmup_steps: 100}
-distribution_head: {lr: 0.01, warmup_steps: 400}
+head: {max_epoch: 50, batch_size: 16, lr: 0.02, warmup_steps: 100, anneal: true}
+distribution_head: {lr: 0.01, warmup_steps: 200}
 
-studies: {word_utterances: 100}
+studies: {by_default: false, word_utterances: 100}
 
 decoding: {beam_size: 10, ctc_weight: 0.7}
 other_searches: [{greedy: true}] # for a system whose attention decoder has not learnt

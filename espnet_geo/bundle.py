@@ -242,14 +242,14 @@ class Bundle:
     def export(self, folder: Path, place: Place | None) -> None:
         """Write the backbone in its own format, with the adapters folded in.
 
-        Those that need a place are left out without one.
+        Without a place, any plain adapters stand in for those that need one.
         """
         if place and not (self.adapters or self.heads):
             raise InputError(f"{self.backbone.origin}: has no adapters to fold in at a place")
         state = None
-        if self.adapters and (place or not self.needs_place):
-            gates = self.adapters.gates(self.coords([place]) if place and self.bounds else None)
-            state = self.adapters.fold(self.backbone.model, gates).state_dict()
+        if adapters := self.plain_adapters if self.needs_place and not place else self.adapters:
+            gates = adapters.gates(self.coords([place]) if place and self.bounds else None)
+            state = adapters.fold(self.backbone.model, gates).state_dict()
         self.backbone.save(folder, state)
         self.trained_speech.write(folder)
 

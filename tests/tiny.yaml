@@ -19,6 +19,6 @@ adapters: {rank: 4}
 comparison: {controls: false}
 head: {max_epoch: 20, warmup_steps: 5}
 distribution_head: {warmup_steps: 5}
-studies: {durations: [2, 5, 60], radii_km: [15, 500], components: 3, word_utterances: 6}
+studies: {by_default: true, durations: [2, 5, 60], radii_km: [15, 500], components: 3, word_utterances: 6}
 decoding: {beam_size: 4}
 ship: crh_gloria # which so short a training may not make the best

@@ -50,11 +50,13 @@ def is_in_range(waveform: Waveform) -> bool:
     return (not level or level >= 10 ** (QUIET_DB / 10)) and peak <= HIGHEST_PEAK
 
 
+def _to_usual_level(waveform: Waveform) -> Waveform:
+    return normalised(waveform, level_of(frame_powers(waveform)))
+
+
 def within_range(waveform: Waveform) -> Waveform:
     """Normalised only if it is very quiet, or goes far past full scale."""
-    if is_in_range(waveform):
-        return waveform
-    return normalised(waveform, level_of(frame_powers(waveform)))
+    return waveform if is_in_range(waveform) else _to_usual_level(waveform)
 
 
 def samples_within_range(samples: np.ndarray, rate: int) -> np.ndarray:
@@ -62,5 +64,7 @@ def samples_within_range(samples: np.ndarray, rate: int) -> np.ndarray:
 
 
 def at_usual_level(samples: np.ndarray, rate: int) -> np.ndarray:
-    waveform = InMemory(samples, rate)
-    return normalised(waveform, level_of(frame_powers(waveform))).read(0, len(samples))
+    """Stored features stay as they are."""
+    if samples.ndim != 1:
+        return samples
+    return _to_usual_level(InMemory(samples, rate)).read(0, len(samples))

@@ -156,7 +156,7 @@ def _named_file(text: str) -> tuple[str, Path]:
 def _add_run_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--stage", type=int, default=1, help="the first stage (default: 1)")
-    add("--stop_stage", type=int, default=17, help="the last stage (default: 17)")
+    add("--stop_stage", type=int, help="the last stage (default: 17; the demo skips 12 to 15)")
     add("--name", default="demo", help="fills data/NAME and exp/NAME (default: demo)")
     add("--config", help="a YAML file, or the name of one in conf/ (default: the backbone's)")
     add("--corpus", type=absolute_path, help="as for `prepare` (default: the demo)")

@@ -12,8 +12,8 @@ from espnet_geo.formats.annotation import Annotation, Segment, Tier, Word
 from espnet_geo.grouping import group_by
 from espnet_geo.text import clean_text
 
-# Labels that mean another person in each file.
 FIRST_VOICE = "speaker1"  # of those that `transcribe` finds, the one who speaks most
+# Labels that mean another person in each file.
 SLOT_LABEL = re.compile(
     r"(speaker|spreker|spk|informant|tier)[\W_]?[a-z\d]?|speaker\d\d|[a-z]?|default|speech|words?|text|tx"
     r"|transcript(ion)?|utterances?|phrases?|sentences?|ort|orthography|unknown"

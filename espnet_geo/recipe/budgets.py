@@ -95,7 +95,7 @@ def write_parameters(page: Document, run: Experiment) -> None:
         for title, count in counts.items()
         if count["trainable"]
     ]
-    page.say("## Parameters and cost")
+    page.say("## Parameters")
     page.table("parameters", ResultTable(["Trained", "Parameters", "% of backbone"], rows))
 
 

@@ -83,6 +83,7 @@ class Comparison:
 
 @dataclass
 class Studies:
+    by_default: bool = True  # or only where --stage or --stop_stage asks for them
     durations: list[float] = field(default_factory=lambda: [3, 10, 20, 30, 60])
     radii_km: list[float] = field(default_factory=lambda: [5, 15, 25, 50, 75, 100])
     components: int = 16

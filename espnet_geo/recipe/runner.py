@@ -93,16 +93,20 @@ STAGES = {
     ),
 }
 SPLIT_STAGE, SCORING_STAGE = 2, 10
+STUDIES = range(12, 16)
 REPEATED = range(4, SCORING_STAGE + 1)  # for each seed
 
 log = logging.getLogger(__name__)
 
 
-def _numbers(run: Experiment, first: int, last: int) -> list[int]:
+def _numbers(run: Experiment, first: int, last: int | None) -> list[int]:
+    has_studies = run.config.studies.by_default or last is not None or first in STUDIES
+    last = max(STAGES) if last is None else last
     if not min(STAGES) <= first <= min(last, max(STAGES)):
         raise InputError(f"no stage from {first} to {last}; they run from 1 to {max(STAGES)}")
     asked = (n for n, stage in STAGES.items() if not stage.asked_by or stage.asked_by(run.config))
     numbers = [number for number in asked if first <= number <= last]
+    numbers = [number for number in numbers if has_studies or number not in STUDIES]
     if not numbers:
         raise InputError(f"the configuration lists nothing for stage {first}; see docs/adapters.md")
     return numbers
@@ -146,7 +150,9 @@ def _backbone_line(run: Experiment) -> str:
     return f"Backbone: {run.backbone.name}"
 
 
-def run_stages(asked: Experiment, first: int, last: int, outside: Mapping[str, Path] = {}) -> None:
+def run_stages(
+    asked: Experiment, first: int, last: int | None, outside: Mapping[str, Path] = {}
+) -> None:
     """`outside` has other systems' hypotheses by name."""
     numbers = _numbers(asked, first, last)
     _check_outside(outside, SCORING_STAGE in numbers)
@@ -202,7 +208,7 @@ def _refuse_needed_places(run: Experiment) -> None:
         )
 
 
-def list_stages(asked: Experiment, first: int, last: int) -> None:
+def list_stages(asked: Experiment, first: int, last: int | None) -> None:
     """Say what would run, and why. Nothing is written."""
     numbers, rewritten = _numbers(asked, first, last), dict[Path, str]()
     _check_machine(asked, numbers)

@@ -68,9 +68,7 @@ def hear_speaker(backbone: Backbone, utterances: Sequence[Utterance]) -> PooledS
             yield pool_blocks(outputs, samples, rate)
 
     # A whole recording is heard at the usual level, and a single utterance at its own.
-    levelled = (
-        at_usual_level(samples, rate) if samples.ndim == 1 else samples for samples in speech
-    )
+    levelled = (at_usual_level(samples, rate) for samples in speech)
     if not (whole := [stats for samples in levelled for stats in pooled(samples)]):
         return None
     rows = [merge(whole)]

@@ -1,4 +1,5 @@
 import csv
+import re
 import shutil
 import subprocess
 import sys
@@ -94,3 +95,12 @@ def test_on_the_demo_the_best_system_beats_every_control_by_the_papers_margin(tm
 def test_a_learning_rate_in_short_form_is_a_number(tmp_path):
     write_tables(tmp_path, conf="extends: demo\nfinetuning: {optim_conf: {lr: 1e-3}}\n")
     assert load_config(str(tmp_path / "conf")).finetuning["optim_conf"] == {"lr": 0.001}
+
+
+@pytest.mark.parametrize(
+    ("flags", "last"), [([], 11), (["--stop_stage", 13], 13), (["--config", "adapters"], 16)]
+)
+def test_the_demo_runs_its_studies_only_when_asked(tmp_path, capsys, flags, last):
+    geo("run", "--work_dir", tmp_path, "--dry_run", *flags)
+    stages = [int(number) for number in re.findall(r"Stage (\d+)", capsys.readouterr().out)]
+    assert stages == [*range(1, 12), *{11: [], 13: [12, 13], 16: [16]}[last]]

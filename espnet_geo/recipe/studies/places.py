@@ -75,9 +75,7 @@ def _locate(run: Experiment, job: Job, speakers: Sequence[list[Utterance]]) -> l
         backbone, finder = bundle().backbone, Locator(bundle(), None, for_speakers=True)
         for own in shard:
             inputs = (samples for _, samples in backbone.inputs(own))
-            speech = (
-                at_usual_level(x, round(backbone.rate_of(x))) if x.ndim == 1 else x for x in inputs
-            )
+            speech = (at_usual_level(x, round(backbone.rate_of(x))) for x in inputs)
             yield finder.pooled((0, samples) for samples in speech).get(0, NOWHERE)
 
     return map_shards(job, "placing", locate, speakers)
