@@ -165,8 +165,8 @@ def held_out_claim(run: Experiment, name: str) -> str:
     return claim
 
 
-def choice_text(run: Experiment) -> str:
-    """The comparison on dev that chose the bundle's system, as Markdown."""
+def choice_on_dev(run: Experiment) -> tuple[str, ResultTable]:
+    """The comparison that chose the bundle's system: a paragraph of Markdown, and its table."""
     choice = read_json(choice_file(run))
     rows: list[list[Cell]] = []
     for trial in choice["trials"]:
@@ -176,11 +176,11 @@ def choice_text(run: Experiment) -> str:
         rows.append([title, search or "as set", trial["wer"], mark])
     why = "did best" if run.config.ship == "best" else "the configuration names, and how it did"
     header = ["System", "Search", f"{choice.get('rate', 'WER')} on dev", "In the bundle"]
-    table = ResultTable(header, rows).markdown()
-    return (
+    text = (
         f"The bundle has the system that {why} on {choice['words']:,} words of the dev set.\n"
-        f"{held_out_claim(run, 'dev')}\n\n{table}"
+        f"{held_out_claim(run, 'dev')}"
     )
+    return text, ResultTable(header, rows)
 
 
 def evaluation_set(run: Experiment) -> EvaluationSet:

@@ -162,7 +162,15 @@ def test_the_joint_bundle_locates_with_stage_5s_encoder_and_decodes_with_its_own
 
 def test_a_joint_bundle_needs_its_first_pass_and_exports_without(exp, test_set, tmp_path):
     shutil.copytree(exp / "model", tmp_path / "model")
-    geo("export", "--model", tmp_path / "model", "--output_dir", tmp_path / "x", "--place", "51 4")
+    geo(
+        "export",
+        "--model",
+        tmp_path / "model",
+        "--output_dir",
+        tmp_path / "x",
+        "--place",
+        "51.0 4.0",
+    )
     [(_, samples)] = waveforms(test_set[:1], 16000)
     folded = espnet_geo.load(tmp_path / "x", greedy=True).transcribe(samples, 16000)
     whole = espnet_geo.load(tmp_path / "model").transcribe(samples, 16000, (51, 4))

@@ -69,7 +69,8 @@ def _write(run: Experiment, _: Job) -> None:
         bundle.default_head = system.head or best or bundle.default_head
     elif system.head != "crh":  # with the paper's system, each command keeps its usual head
         bundle.default_head = system.head or bundle.default_head
-    save_bundle(run, replace(bundle, choice=systems.choice_text(run)), run.exp / "model")
+    text, on_dev = systems.choice_on_dev(run)
+    save_bundle(run, replace(bundle, choice=f"{text}\n\n{on_dev.markdown()}"), run.exp / "model")
 
 
 def _at_mean_gates(run: Experiment, bundle: "Bundle") -> "Adapters":

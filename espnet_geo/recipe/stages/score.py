@@ -173,7 +173,9 @@ def _write_section(page: Document, run: Experiment, test: EvaluationSet) -> None
     _write_summary(page, run, test, entries)
     if run.has_controls:
         margin.write_margin(page, "margin", [scores])
-    page.say(systems.choice_text(run))
+    text, on_dev = systems.choice_on_dev(run)
+    page.say(text)
+    page.table("choice", on_dev)
     if run.has_places:
         tables.write_error_rates(page, test, entries)
     tables.write_comparison(page, test, entries)
