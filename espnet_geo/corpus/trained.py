@@ -13,6 +13,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from espnet_geo.audio.reading import seekable
+from espnet_geo.audio.waveform import InMemory
 from espnet_geo.corpus.speech import FEATURES_PER_SECOND, load_features
 from espnet_geo.errors import InputError
 from espnet_geo.files import read_json, write_text
@@ -48,7 +49,9 @@ def _describe(turns: Sequence[Utterance]) -> TrainedSpans:
     with seekable(audio) as sound:
         step = sound.size // (CONTOUR_BITS + 1)
         size = min(step, round(PROBE_SECONDS * sound.rate))
-        parts = (sound.read(n * step, n * step + size) for n in range(CONTOUR_BITS + 1))
+        # Where the probes cover it all, one read is far quicker than a seek for each.
+        source = InMemory(sound.read(0, sound.size), sound.rate) if size == step else sound
+        parts = (source.read(n * step, n * step + size) for n in range(CONTOUR_BITS + 1))
         levels = [float(np.square(samples, dtype=np.float64).sum()) for samples in parts]
         return TrainedSpans(round(sound.seconds, 3), _contour(levels), spans)
 

@@ -10,7 +10,7 @@ from espnet_geo.recipe.compared import compared, is_searched, rate_file, stage_o
 from espnet_geo.recipe.experiment import Experiment
 from espnet_geo.recipe.systems import System, systems_of
 from espnet_geo.reports.document import Document
-from espnet_geo.reports.figures import COLOURS
+from espnet_geo.reports.figures import COLOURS, legend_keys
 from espnet_geo.reports.table import Cell, ResultTable
 from espnet_geo.training.history import HISTORY, History
 
@@ -109,13 +109,17 @@ def write_curves(page: Document, run: Experiment, titles: Mapping[str, str]) -> 
     with page.figure("curves", "Training curves", 9, 2.2 * rows) as drawn:
         for number, (title, history) in enumerate(histories.items(), 1):
             axes = drawn.add_subplot(rows, _PANELS_A_ROW, number, title=title, xlabel="Updates")
-            dev_axes = axes if history.dev_measure == "loss" else axes.twinx()
+            dev_axes = axes
+            if history.dev_measure != "loss":
+                dev_axes = axes.twinx()
+                dev_axes.set_ylabel(history.dev_measure, color=COLOURS[1])
+            axes.plot(*zip(*history.train, strict=True), color=COLOURS[0], linewidth=1)
+            dev_axes.plot(*zip(*history.dev, strict=True), color=COLOURS[1], marker=".")
+            for own in (axes, dev_axes):
+                own.locator_params(nbins=3)
             curves = {"Training loss": history.train, f"Dev {history.dev_measure}": history.dev}
-            lines = []
-            for on, (label, curve), colour, mark in zip(
-                (axes, dev_axes), curves.items(), COLOURS, ("", "."), strict=False
-            ):
-                lines += on.plot(*zip(*curve, strict=True), color=colour, marker=mark, label=label)
+            for label, curve in curves.items():
                 points += ([title, label, round(update), value] for update, value in curve)
-            dev_axes.legend(handles=lines)
+        keys = {"Training loss": ("_", COLOURS[0]), "On dev": (".", COLOURS[1])}
+        drawn.legend(*legend_keys(keys), loc="outside upper right", ncols=2)
     page.csv("curves", ResultTable(["Training", "Measure", "Updates", "Value"], points))

@@ -126,7 +126,7 @@ class Config:
 
     @property
     def finetunes(self) -> bool:
-        return self.trainer_options(self.finetuning).get("max_epoch") != 0
+        return (self.training | self.finetuning).get("max_epoch") != 0
 
     def adapter_options(self, candidate: Candidate) -> Section:
         options = self.trainer_options(self.adapter_training, candidate.training)

@@ -18,6 +18,7 @@ COLOURS = (
 )  # fmt: skip
 MARKERS = "os^DvPX<>"
 GREY = "#777777"
+_MARGIN = 0.1  # inches
 # Without parse_math, a $ in a user's label would start a formula.
 _STYLE = {"font.size": 9, "text.parse_math": False, "legend.frameon": False}
 _STYLE["pdf.fonttype"] = 42  # TrueType, as publishers refuse Type 3 fonts
@@ -44,7 +45,10 @@ def figure(
         warnings.filterwarnings("ignore", "Glyph .* missing")
         drawn = Figure((width, height), dpi=130, layout="constrained")
         yield drawn
+        # Laying it out takes most of the time, so that is done once for all files.
+        drawn.draw_without_rendering()
+        drawn.set_layout_engine("none")
+        box = drawn.get_tightbbox().padded(_MARGIN) if is_cropped else None
         for path in files:
             with replacing(path) as scratch:
-                cropping = "tight" if is_cropped else None
-                drawn.savefig(scratch, bbox_inches=cropping, metadata=_UNSTAMPED[path.suffix])
+                drawn.savefig(scratch, bbox_inches=box, metadata=_UNSTAMPED[path.suffix])
