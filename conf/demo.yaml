@@ -63,7 +63,13 @@ adapter_training:
 # GLoRIA as published.
 adapters: {rank: 16, orthogonality: 0.8, entropy: 5.0, random_start: true}
 
-comparison: {controls: true, rate_step: 2, trial_share: 1, choose_by: wer}
+comparison:
+  controls: true
+  # What the search below found with seed 0. `rates: null` runs it again.
+  rates: {finetuned: 0.003, lora: 0.012, gloria_constant: 0.006, gloria: 0.006, joint: 0.012}
+  rate_step: 2
+  trial_share: 1
+  choose_by: wer
 
 head: {max_epoch: 50, batch_size: 16, lr: 0.02, warmup_steps: 100, anneal: true}
 distribution_head: {lr: 0.01, warmup_steps: 200}
