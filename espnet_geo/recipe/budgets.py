@@ -57,7 +57,7 @@ def _budget(run: Experiment, system: System) -> list[Cell]:
     histories = {stage: own for stage in stages if (own := _history(run, stage))}
     updates = sum(own.updates for own in histories.values()) if stages == {*histories} else None
     rate = f"{histories[last].lr:g}" if last in histories else None
-    head = _history(run, system.head) if system.head else History(0)
+    head = _history(run, system.head) if system.head in NEURAL_HEADS else History(0)
     parameters = read_json(run.summary(last))["trainable"]
     return [updates, parameters, rate, head.updates if head else None]
 

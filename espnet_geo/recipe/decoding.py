@@ -1,6 +1,7 @@
 """What the stages that decode share. It needs torch, so steps import it when they run."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -10,12 +11,24 @@ from espnet_geo.bundle import Bundle
 from espnet_geo.decoding import directory
 from espnet_geo.decoding.locator import Location
 from espnet_geo.decoding.recognizer import Recognizer, Transcript
+from espnet_geo.formats import kaldi
 from espnet_geo.formats.utterance import Utterance
 from espnet_geo.geo.places import Place
 from espnet_geo.grouping import group_by
+from espnet_geo.nn.adapters import Adapters
+from espnet_geo.nn.warm_start import start_from
 from espnet_geo.recipe.experiment import Experiment
 from espnet_geo.recipe.systems import System, chosen_search, parts_of
 from espnet_geo.workflow import Job, Once, map_shards
+
+
+def _at_mean_gates(run: Experiment, bundle: Bundle) -> Adapters:
+    """LoRA with the mean update over the training places, for speech that gets no place."""
+    assert bundle.adapters
+    plain = bundle.backbone.new_adapters(replace(bundle.adapters.settings, rule="lora", options={}))
+    places = sorted(set(kaldi.places_in(run.data / "train")))
+    start_from(bundle.adapters, bundle.bounds, plain, places)
+    return plain
 
 
 def assemble(run: Experiment, parts: Iterable[Path], system: System | None = None) -> Bundle:
@@ -26,6 +39,8 @@ def assemble(run: Experiment, parts: Iterable[Path], system: System | None = Non
         bundle.set_head_backbone(load_backbone(run.exp / "finetuned"))
     for path in parts:
         bundle.add(path)
+    if system and system.adapters == "joint":
+        bundle.plain_adapters = _at_mean_gates(run, bundle)
     return bundle
 
 

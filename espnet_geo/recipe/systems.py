@@ -11,6 +11,7 @@ from espnet_geo.errors import InputError
 from espnet_geo.files import read_json, read_state, read_text, short_digest, write_text
 from espnet_geo.formats import kaldi
 from espnet_geo.geo.area import read_boundary
+from espnet_geo.nn.heads import RIDGE
 from espnet_geo.recipe.compared import compared, joint_backbone, stage_of
 from espnet_geo.recipe.config import Section
 from espnet_geo.recipe.experiment import Experiment
@@ -55,6 +56,7 @@ SYSTEMS = {
     "joint_shuffled": _joint("Joint, shuffled", places="shuffled"),
     "joint_predicted": _joint("Joint, predicted", head="distribution"),
     "joint_pooled": _joint("Joint, by speaker", head="distribution", pooled=True),
+    "joint_ridge": _joint("Joint, ridge head by speaker", head=RIDGE, pooled=True),
 }
 
 
@@ -62,6 +64,9 @@ def systems_of(run: Experiment) -> dict[str, System]:
     """The rows of the run's tables."""
     trained = compared(run)
     systems = {name: s for name, s in SYSTEMS.items() if s.adapters in (None, *trained)}
+    # On real speech the ridge head tends to place best, and then `transcribe` steers by it.
+    if not (run.config.fit_to_corpus and run.can_locate):
+        systems.pop("joint_ridge", None)
     if "finetuned" in trained:
         systems["finetuned"] = replace(systems["finetuned"], backbone=stage_of("finetuned"))
     first = "stage5" if "finetuned" in trained else "finetuned"  # the row of stage 5's model
@@ -77,7 +82,7 @@ def systems_of(run: Experiment) -> dict[str, System]:
 def shippable(run: Experiment) -> dict[str, System]:
     """The systems that the bundle may get, the simplest first. None needs metadata."""
     names = ["pretrained", "stage5", "finetuned", "lora", "crh_gloria"]
-    names += ["joint_predicted", "joint_pooled"]
+    names += ["joint_predicted", "joint_pooled", "joint_ridge"]
     if run.config.fit_to_corpus:
         names.append("distribution_pooled")
     return {name: system for name, system in systems_of(run).items() if name in names}

@@ -20,7 +20,6 @@ from espnet_geo.workflow import Job, Step
 
 if TYPE_CHECKING:
     from espnet_geo.bundle import Bundle
-    from espnet_geo.nn.adapters import Adapters
 
 MOST_LANDMARKS = 60
 
@@ -54,8 +53,6 @@ def _write(run: Experiment, _: Job) -> None:
     bundle = assemble(run, systems.parts_of(run, replace(system, head=None)), system)
     if system.adapters == "gloria" and _lora_beats_no_adapters(run, choice):
         bundle.plain_adapters = Bundle(bundle.backbone).add(run.part("lora")).adapters
-    if system.adapters == "joint":
-        bundle.plain_adapters = _at_mean_gates(run, bundle)
     if run.has_heads and not (name == "pretrained" and bundle.needs_place):
         bundle.bounds = bundle.bounds if bundle.needs_place else None
         locator.add_heads(run, bundle)
@@ -71,17 +68,6 @@ def _write(run: Experiment, _: Job) -> None:
         bundle.default_head = system.head or bundle.default_head
     text, on_dev = systems.choice_on_dev(run)
     save_bundle(run, replace(bundle, choice=f"{text}\n\n{on_dev.markdown()}"), run.exp / "model")
-
-
-def _at_mean_gates(run: Experiment, bundle: "Bundle") -> "Adapters":
-    """LoRA with the mean update over the training places, for speech that gets no place."""
-    from espnet_geo.nn.warm_start import start_from
-
-    assert bundle.adapters
-    plain = bundle.backbone.new_adapters(replace(bundle.adapters.settings, rule="lora", options={}))
-    places = sorted(set(kaldi.places_in(run.data / "train")))
-    start_from(bundle.adapters, bundle.bounds, plain, places)
-    return plain
 
 
 def _lora_beats_no_adapters(run: Experiment, choice: Mapping[str, Any]) -> bool:

@@ -16,6 +16,7 @@ from espnet_geo.geo.bounds import Bounds
 from espnet_geo.geo.places import Place, centre
 from espnet_geo.grouping import leading
 from espnet_geo.memory import releasing_memory
+from espnet_geo.nn.heads import RIDGE
 from espnet_geo.recipe import systems
 from espnet_geo.recipe.config import Section
 from espnet_geo.recipe.experiment import Experiment, Pretrained
@@ -45,6 +46,8 @@ def plan(run: Experiment) -> Iterator[Step]:
     speech = tables_in(run.evaluated, names=kaldi.SPEECH_TABLES)
     for name, system in systems.systems_of(run).items():
         inputs = [*systems.files_of(run, system), *speech]
+        if system.head == RIDGE:  # speech that it finds unfamiliar gets the mean gates
+            inputs.append(run.data / "train" / "utt2coords")
         if system.places:
             told_from = (
                 run.evaluated if system.places in ("true", "shuffled") else run.data / "train"

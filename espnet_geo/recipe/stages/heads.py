@@ -25,6 +25,7 @@ from espnet_geo.recipe.planning import (
 )
 from espnet_geo.recipe.stages import locator
 from espnet_geo.recipe.stages.features import bounds_file
+from espnet_geo.recipe.systems import systems_of
 from espnet_geo.sources import code_digest
 from espnet_geo.workflow import Job, Once, Step, Where, map_shards
 
@@ -41,7 +42,7 @@ log = logging.getLogger(__name__)
 def plan(run: Experiment) -> Iterator[Step]:
     if run.has_places:
         yield from _neural_steps(run)
-    if not run.is_repeat:  # the tables do not read the ridge head
+    if not run.is_repeat or "joint_ridge" in systems_of(run):
         yield from locator.plan(run)
 
 
