@@ -180,15 +180,13 @@ def test_a_joint_bundle_needs_its_first_pass_and_exports_without(exp, test_set, 
 
 
 @pytest.mark.slow
-def test_every_system_goes_on_from_a_joint_bundle(finished, exp, test_set, tmp_path):
+def test_every_system_goes_on_from_a_joint_bundle(finished, exp, tmp_path):
     still = {"controls": True, "rates": dict.fromkeys([*STORED, "lora"], 1e-12)}
-    own = flags(finished, tmp_path, comparison=still, fit_to_corpus=True, finetuning={})
-    config = yaml.safe_load(own[2].read_text())
-    config["finetuning"] = {"optim_conf": {"lr": 1e-12}}
-    own[2].write_text(yaml.safe_dump(config))
+    barely = {"optim_conf": {"lr": 1e-12}}
+    own = flags(finished, tmp_path, comparison=still, fit_to_corpus=True, finetuning=barely)
     geo(*own, "--backbone", exp / "model")
     later = tmp_path / "exp/demo"
-    assert texts(later, "finetuned").keys() == texts(later, "lora").keys()
+    assert texts(later, "finetuned") == texts(later, "lora")
     old = Bundle.load(exp / "model")
     new = Bundle.load(later / "joint/backbone").add(later / "joint/adapters.safetensors")
     for was, now in zip(
@@ -228,3 +226,12 @@ def test_a_given_rate_replaces_the_stored_ones_and_the_paper_has_no_controls(tmp
     assert not load_config("paper").comparison.controls
     for family in ("whisper", "wav2vec2", "espnet"):
         assert load_config(family).comparison.controls
+
+
+@pytest.mark.slow
+def test_two_processes_search_the_same_rates_by_wer(finished, tmp_path):
+    comparison = {"controls": True, "rates": STORED | {"joint": None}, "choose_by": "wer"}
+    geo(*flags(finished, tmp_path, comparison=comparison), "--stop_stage", 7, "--num_nodes", 2)
+    exp = tmp_path / "exp/demo"
+    wers = dict(json.loads((exp / "rates/joint/rate.json").read_text())["trials"])
+    assert wers[optimizer_of(exp, "joint")["param_groups"][0]["initial_lr"]] == min(wers.values())

@@ -119,14 +119,17 @@ def test_training_goes_on_from_a_bundle_and_holds_out_nothing_that_it_heard(firs
     assert "Earlier bundle" in (second / "RESULTS.md").read_text()
 
 
-def test_gloria_begins_as_the_backbone_and_the_report_tells_of_its_gates(toy, tmp_path, capsys):
+@pytest.mark.parametrize("controls", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_gloria_begins_as_the_backbone_and_the_report_tells_of_its_gates(
+    toy, tmp_path, capsys, controls
+):
     corpus = write_corpus(tmp_path, 6, places=True)
     step = {"optim_conf": {"lr": 1e-12}, "max_epoch": 1, "num_iters_per_epoch": 1}
     flags = ["--backbone", toy, "--stop_stage", 11]
-    control = {"rates": {"finetuned": 1e-12}}
+    control = {"controls": controls, "rates": {"finetuned": 1e-12}}
     exp = run(corpus, "a", *flags, adapter_training=step, head={"max_epoch": 2}, comparison=control)
     assert re.search(r"Language: \w+ \(\d+%\)", capsys.readouterr().err)
-    for system in ("crh_gloria", "finetuned", "gloria_constant", "joint_predicted"):
+    for system in ["crh_gloria", *["finetuned", "gloria_constant", "joint_predicted"] * controls]:
         assert texts(exp, system) == texts(exp, "pretrained")
     assert '"Rank channels in use, of 8",8.0' in (exp / "results/gate_spread.csv").read_text()
     recognizer = espnet_geo.load(exp / "model")
@@ -136,6 +139,7 @@ def test_gloria_begins_as_the_backbone_and_the_report_tells_of_its_gates(toy, tm
     assert recognizer.transcribe(noise(2), 16000, place=EAST).place == EAST
 
 
+@pytest.mark.slow
 def test_a_ruined_fine_tuning_is_not_shipped(finished, tmp_path):
     settings = {"extends": str(TINY), "ship": "best", "finetuning": {"optim_conf": {"lr": 10}}}
     (config := tmp_path / "c.yaml").write_text(yaml.safe_dump(settings))

@@ -61,7 +61,7 @@ def plan(run: Experiment) -> Iterator[Step]:
             bulk_inputs=speech_files(run.evaluated),
             folders=[run.exp / "decode" / name],
         )
-    for model in run.baselines:
+    for model in () if run.is_repeat else run.baselines:
         name = re.sub(r"[^\w.+-]", "_", model.name) + "_zero-shot"
         yield Step(
             f"decode_{name}",
