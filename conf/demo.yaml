@@ -47,18 +47,20 @@ backbone_training:
   optim_conf: {lr: 0.004}
   scheduler_conf: {max_steps: 800}
 
+# Long enough for the model to start telling dialects apart by itself. Adapters that have to make
+# that step do so at a moment that rounding decides.
 finetuning:
-  num_iters_per_epoch: 50
+  shuffle_within_batch: true # all segments are of one length, so a batch would be of one speaker
+  num_iters_per_epoch: 200
   optim_conf: {lr: 0.003}
-  scheduler_conf: {max_steps: 100}
+  scheduler_conf: {max_steps: 400}
 
 # The controls and the joint system have this schedule too.
 adapter_training:
-  shuffle_within_batch: true # all segments are of one length, so a batch would be of one speaker
-  max_epoch: 3
+  shuffle_within_batch: true
   num_iters_per_epoch: 300
   optim_conf: {lr: 0.006}
-  scheduler_conf: {max_steps: 900}
+  scheduler_conf: {max_steps: 600}
 
 # GLoRIA as published.
 adapters: {rank: 16, orthogonality: 0.8, entropy: 5.0, random_start: true}
@@ -66,7 +68,7 @@ adapters: {rank: 16, orthogonality: 0.8, entropy: 5.0, random_start: true}
 comparison:
   controls: true
   # What the search below found with seed 0. `rates: null` runs it again.
-  rates: {finetuned: 0.003, lora: 0.012, gloria_constant: 0.006, gloria: 0.006, joint: 0.012}
+  rates: {finetuned: 0.003, lora: 0.012, gloria_constant: 0.003, gloria: 0.006, joint: 0.012}
   rate_step: 2
   trial_share: 1
   choose_by: wer
@@ -77,4 +79,3 @@ distribution_head: {lr: 0.01, warmup_steps: 200}
 studies: {by_default: false, word_utterances: 100}
 
 decoding: {beam_size: 10, ctc_weight: 0.7}
-other_searches: [{greedy: true}] # for a system whose attention decoder has not learnt

@@ -116,7 +116,6 @@ class Config:
     early_block: int | None = None
     studies: Studies = field(default_factory=Studies)
     decoding: Section = field(default_factory=dict)
-    other_searches: list[Section] | None = None  # to try on dev; None: by the model
     evaluate_on: str = "test"
     ship: str = "best"  # on dev; or the name of the system that the bundle gets
 
@@ -174,12 +173,12 @@ def _layers(path: Path, seen: tuple[Path, ...] = ()) -> list[tuple[Path, Section
     return [*_layers(_locate(str(base), path.parent), (*seen, path.resolve())), (path, settings)]
 
 
-def _with_last_word(settings: Section) -> Section:
-    """A file's own rate or search replaces the choice on dev that it would inherit."""
-    implied: Section = {"other_searches": None} if "decoding" in settings else {}
-    if (rate := flattened(settings).get("adapter_training.optim_conf.lr")) is not None:
-        implied["comparison"] = {"rates": {name: rate for name in COMPARED if name != "finetuned"}}
-    return merged(implied, settings)
+def _with_given_rate(settings: Section) -> Section:
+    """A file's own rate for the adapters replaces the search, and any stored result of that."""
+    if (rate := flattened(settings).get("adapter_training.optim_conf.lr")) is None:
+        return settings
+    rates = {name: rate for name in COMPARED if name != "finetuned"}
+    return merged({"comparison": {"rates": rates}}, settings)
 
 
 def load_config(name: str, base: str | None = None, **seeds: int | None) -> Config:
@@ -190,7 +189,7 @@ def load_config(name: str, base: str | None = None, **seeds: int | None) -> Conf
     whole: DictConfig = OmegaConf.structured(Config)
     for path, settings in layers:
         try:
-            whole.merge_with(_with_last_word(settings))
+            whole.merge_with(_with_given_rate(settings))
             config = cast(Config, OmegaConf.to_object(whole))
         except (OmegaConfBaseException, TypeError) as error:
             key = getattr(error, "full_key", "")
@@ -213,10 +212,8 @@ def check_seed(name: str, seed: int) -> None:
 
 
 def _check(config: Config) -> None:
-    for search in ({}, *(config.other_searches or ())):
-        options = config.decoding | search
-        refuse_unknown("search option", options, [own.name for own in fields(SearchOptions)])
-        SearchOptions(**options)
+    refuse_unknown("search option", config.decoding, [own.name for own in fields(SearchOptions)])
+    SearchOptions(**config.decoding)
     refuse_unknown("setting of a head", config.distribution_head, vars(config.head))
     check_length(config.join_seconds)
     if config.evaluate_on not in ("dev", "test"):

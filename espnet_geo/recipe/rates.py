@@ -47,7 +47,7 @@ def compared_steps(run: Experiment, name: str) -> Iterator[Step]:
         search["trial_share"] = comparison.trial_share
         step = _step(run, name, options)
         if comparison.choose_by == "wer":
-            search |= {"decoding": run.config.decoding, "others": run.config.other_searches}
+            search["decoding"] = run.config.decoding
             step = replace(step, inputs=[*step.inputs, *tables_in(run.data / "dev")])
         yield replace(
             step,

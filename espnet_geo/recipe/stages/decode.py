@@ -38,7 +38,7 @@ def plan(run: Experiment) -> Iterator[Step]:
     yield Step(
         "choose",
         partial(_choose, run),
-        settings=run.config.decoding | choices | {"other_searches": run.config.other_searches},
+        settings=run.config.decoding | choices,
         inputs=[*systems.files_of(run, *candidates.values()), *tables_in(dev)],
         bulk_inputs=speech_files(dev),
         folders=[systems.choice_file(run).parent],
@@ -89,9 +89,7 @@ def dev_rate(run: Experiment, decoded: Mapping[str, "Transcript"]) -> float:
 def searches(run: Experiment, is_hybrid: bool) -> Iterator[Section]:
     """An attention decoder that has not learnt prunes the right words, and CTC alone does not."""
     yield {}
-    if run.config.other_searches is not None:
-        yield from run.config.other_searches
-    elif is_hybrid and not run.config.decoding.keys() & {"ctc_weight", "greedy"}:
+    if is_hybrid and not run.config.decoding.keys() & {"ctc_weight", "greedy"}:
         yield {"ctc_weight": 1.0}
         if run.config.decoding.get("nbest", 1) == 1:
             yield {"greedy": True}

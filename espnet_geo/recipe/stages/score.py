@@ -131,8 +131,7 @@ def _settings(run: Experiment) -> Section:
     if run.has_places:
         heads = {name: asdict(config.schedule_of(name)) for name in ("crh", "distribution")}
         settings |= heads | {"early": {"block": config.early_block}}
-    decode = config.decoding | {"other_searches": config.other_searches}
-    return settings | {"comparison": asdict(config.comparison), "decode": decode}
+    return settings | {"comparison": asdict(config.comparison), "decode": config.decoding}
 
 
 def _scores(run: Experiment, test: EvaluationSet, entries: Entries) -> Scores:
