@@ -2,8 +2,10 @@ import psutil
 import pytest
 import torch
 
+from espnet_geo.backbones.base import padded
 from espnet_geo.decoding.recognizer import Recognizer
 from espnet_geo.nn import cpu_kernels
+from espnet_geo.nn.view import view
 from tests.helpers import assert_same_result, noise, random_backbone, random_bundle
 
 
@@ -56,3 +58,17 @@ def test_batches_shrink_with_the_free_memory_and_change_no_result(bundle, monkey
     for pair in zip(recognizer.transcribe_all(audios, 16000), roomy, strict=True):
         assert_same_result(*pair)
     assert sizes == [4, 1, 1, 1, 1]
+
+
+@pytest.mark.parametrize("encoder", ["conformer", "transformer", "e_branchformer"])
+def test_training_has_stock_espnets_loss_and_gradients(encoder):
+    backbone = random_backbone(encoder=encoder)
+    features, lengths = padded([backbone.features(noise(n, n)).double() for n in (2, 1)])
+    stock = view(backbone.model.double().train().requires_grad_(True), {"frontend": None})
+    for dropout in (own for own in stock.modules() if isinstance(own, torch.nn.Dropout)):
+        dropout.p = 0.0
+    text = torch.tensor([[3, 4, 5], [6, 7, -1]]), torch.tensor([3, 2])
+    theirs = stock(features.clone(), lengths, *text)[0]
+    ours = backbone.loss(stock, features, lengths, *text)[0]
+    gradients = [torch.autograd.grad(loss, [*stock.parameters()]) for loss in (ours, theirs)]
+    torch.testing.assert_close((ours, gradients[0]), (theirs, gradients[1]))

@@ -269,7 +269,7 @@ class EspnetBackbone(Backbone):
     def loss(
         self, model: Any, features: Tensor, lengths: Tensor, text: Tensor, text_lengths: Tensor
     ) -> Loss:
-        model = view(model, {"frontend": None})
+        model = with_fast_layers(view(model, {"frontend": None}))
         if model.decoder is not None:
             model.criterion_att.normalize_length = False
         set_lengths(model, self._subsampled(lengths))

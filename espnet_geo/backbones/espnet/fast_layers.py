@@ -1,6 +1,6 @@
 """Quicker forward passes for some of ESPnet's layers, with the same weights and results.
 
-They are for inference, and go only into per-call views: ESPnet's own classes stay as they are.
+They go only into per-call views: ESPnet's own classes stay as they are.
 """
 
 import io
@@ -27,6 +27,14 @@ LONG_FRAMES = 200
 class _Swish(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         return functional.silu(x)
+
+
+class _ChannelsLast(nn.Sequential):
+    """The subsampling's convolutions, which are fastest with the channels innermost."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        y: Tensor = super().forward(x.to(memory_format=torch.channels_last))
+        return y
 
 
 class _Convolution(nn.Module):
@@ -81,7 +89,8 @@ class _RelativeAttention(attention.RelPositionMultiHeadedAttention):  # type: ig
         shape, strides = (count, self.h, frames, frames), (frames * row, head, row - 1, 1)
         bias = scores.as_strided(shape, strides, frames - 1)
         bias = torch.where(mask[:, None], bias, -torch.inf)
-        mixed = functional.scaled_dot_product_attention(q + self.pos_bias_u[:, None], k, v, bias)
+        q, dropout = q + self.pos_bias_u[:, None], self.dropout.p if self.training else 0.0
+        mixed = functional.scaled_dot_product_attention(q, k, v, bias, dropout)
         output: Tensor = self.linear_out(mixed.transpose(1, 2).flatten(2))
         return output
 
@@ -98,4 +107,6 @@ def with_fast_layers[M: nn.Module](own_view: M) -> M:
     for module in own_view.modules():
         if type(module) in _FASTER and not getattr(module, "zero_triu", False):
             module.__class__ = _FASTER[type(module)]
+        elif type(module).__name__.startswith("Conv2dSubsampling"):
+            module.conv.__class__ = _ChannelsLast
     return own_view
