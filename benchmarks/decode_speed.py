@@ -25,13 +25,13 @@ from benchmarks.measure import run_python, seconds_taken
 from benchmarks.paper_size import random_bundle
 from espnet_geo.audio.waveform import SAMPLE_RATE
 from espnet_geo.formats.kaldi import write_table
-from espnet_geo.nn.cpu_kernels import HAS_BFLOAT16, linear
+from espnet_geo.nn.cpu_kernels import linear
+from espnet_geo.nn.device import device_for
 from espnet_geo.reports.table import Cell, ResultTable
 
 TOKENS_PER_SECOND = 4
 LENGTHS = {"2 s": [2], "10 s": [10], "30 s": [30], "mixed": [5, 2, 17, 3, 9, 1, 12, 4]}
 MANY = {"2 s": 200, "10 s": 24, "30 s": 6, "mixed": 32}  # each fills several batches
-REDUCED = "bfloat16" if HAS_BFLOAT16 else "int8"
 STOCK_BATCH_SECONDS = 20
 
 
@@ -75,34 +75,36 @@ def peak_rate(dtype: torch.dtype) -> float:
     return 2.0 * int(x.numel()) * len(weight) / min(map(seconds_taken, cpu_kernels * 30))
 
 
-def headline(folder: Path, rounds: int) -> None:
+def headline(folder: Path, rounds: int, device: str) -> None:
     """Warm, in one process. The sides take turns, so that a drift in speed hits them all."""
-    search, waves = search_for([10], 20), noise([10] * 16)
-    ways: dict[str, tuple[Callable[[], object], int]] = {
-        "Stock": (partial(stock_model(folder / "stock", **search), waves[0]), 1),
-        "Stock, int8": (
-            partial(stock_model(folder / "stock", quantize_asr_model=True, **search), waves[0]),
-            1,
-        ),
-    }
-    for precision in ("float32", "bfloat16", "int8") if HAS_BFLOAT16 else ("float32", "int8"):
-        ours = espnet_geo.load(folder / "ours", dtype=precision, **search)
+    search, on_cpu = search_for([10], 20) | {"device": device}, device == "cpu"
+    waves, stock = noise([10] * (16 if on_cpu else 48)), stock_model(folder / "stock", **search)
+    ways: dict[str, tuple[Callable[[], object], int]] = {"Stock": (partial(stock, waves[0]), 1)}
+    if on_cpu:  # where stock gains nothing from a batch
+        quantised = stock_model(folder / "stock", quantize_asr_model=True, **search)
+        ways["Stock, int8"] = partial(quantised, waves[0]), 1
+    for count in () if on_cpu else (16, len(waves)):
+        ways[f"Stock, {count} at once"] = partial(stock.batch_decode, waves[:count]), count
+    of_stock = len(ways)
+    for model, precision in product(("ours", "cascaded"), ("float32", "auto")):
+        own = search | {"ctc_weight": 0.0} if model == "cascaded" else search
+        ours = espnet_geo.load(folder / model, dtype=precision, **own)
         for count in (1, len(waves)):
             job = partial(ours.transcribe_all, waves[:count], SAMPLE_RATE)
-            ways[f"Ours, {precision}, {count} at once"] = job, count
+            ways[f"{model.title()}, {ours.settings['precision']}, {count} at once"] = job, count
     times = [
         [seconds_taken(job) / count for job, count in ways.values()] for _ in range(1 + rounds)
     ]
-    stock, quantised, *_ = medians = [median(column) for column in zip(*times[1:], strict=True)]
+    medians = [median(column) for column in zip(*times[1:], strict=True)]
     rows: list[list[Cell]] = [
-        [name, f"{seconds:.2f}", stock / seconds, quantised / seconds]
+        [name, f"{seconds:.3f}", medians[0] / seconds, min(medians[:of_stock]) / seconds]
         for name, seconds in zip(ways, medians, strict=True)
     ]
-    print(ResultTable(["10 s, beam 20", "Seconds", "x stock", "x stock int8"], rows).markdown())
+    print(ResultTable(["10 s, beam 20", "Seconds", "x stock", "x its fastest"], rows).markdown())
 
     ours, same = espnet_geo.load(folder / "ours", **search), 0
     for wave, result in zip(waves, ours.transcribe_all(waves[:2], SAMPLE_RATE), strict=False):
-        ours.bundle.export(folder / "folded", result.place)
+        espnet_geo.load(folder / "ours").bundle.export(folder / "folded", result.place)
         ids = stock_model(folder / "folded", ctc_window_margin=0, **search)(wave)[0][2]
         same += ids == result.hypotheses[0].token_ids
     print(f"In float32, {same} of 2 hypotheses equal stock ESPnet's with the adapters folded in.\n")
@@ -157,7 +159,7 @@ def cell(folder: Path, name: str, beam: int, count: int) -> list[list[Cell]]:
     best = min(alone, stock(sorted(many[: max(size, len(lengths))]), "--batch_size", size))
     floor, rows = operations(folder, lengths, beam) / peak_rate(torch.float32), []
     for own, theirs in [(lengths, alone)] * (len(lengths) == 1) + [(many, best)]:
-        exact, reduced = ours(own, "float32"), ours(own, REDUCED)
+        exact, reduced = ours(own, "float32"), ours(own, "auto")
         row: list[Cell] = [name, beam, len(own), f"{theirs.python:.2f}", f"{exact.python:.2f}"]
         row += [theirs.python / timing.python for timing in (exact, reduced)]
         row += [theirs.command(len(own)) / timing.command(len(own)) for timing in (exact, reduced)]
@@ -172,6 +174,7 @@ def main() -> None:
     parser.add_argument("--beams", nargs="+", type=int, default=[1, 10, 20])
     parser.add_argument("--many", type=int, help="utterances in every large cell")
     parser.add_argument("--rounds", type=int, default=3, help="of the first table")
+    parser.add_argument("--ngpu", type=int, choices=(0, 1), default=0, help="for the first alone")
     args = parser.parse_args()
     logging.disable(logging.WARNING)  # stock ESPnet warns of each fixed-length output
     with tempfile.TemporaryDirectory() as name:
@@ -180,13 +183,16 @@ def main() -> None:
         rate = peak_rate(torch.float32) / 1e9
         print(f"{torch.get_num_threads()} threads reach {rate:.0f} GFLOP/s in float32")
         if args.rounds:
-            headline(folder, args.rounds)
+            random_bundle(cascaded=True).save(folder / "cascaded")
+            headline(folder, args.rounds, device_for(args.ngpu))
+        if args.ngpu:
+            return
         rows = []
         for length, beam in product(args.lengths, args.beams):
             rows += (own := cell(folder, length, beam, args.many or MANY[length]))
             print(*own, sep="\n", file=sys.stderr, flush=True)
     ratios = [
-        f"{way}, {precision}" for way in ("Python", "Command") for precision in ("float32", REDUCED)
+        f"{way}, {precision}" for way in ("Python", "Command") for precision in ("float32", "auto")
     ]
     header = ["Audio", "Beam", "Utterances", "Stock s", "Ours s", *ratios, "Peak GB", "Of floor"]
     print(ResultTable(header, rows).markdown())

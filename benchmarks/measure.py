@@ -16,6 +16,8 @@ class Cost(NamedTuple):
 def seconds_taken(job: Callable[[], object]) -> float:
     started = time.perf_counter()
     job()
+    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+        torch.cuda.synchronize()
     return time.perf_counter() - started
 
 

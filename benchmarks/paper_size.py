@@ -5,6 +5,7 @@ from typing import Any
 import torch
 
 from espnet_geo.backbones.espnet.backbone import EspnetBackbone
+from espnet_geo.backbones.espnet.cascaded import CascadedBackbone
 from espnet_geo.bundle import Bundle
 from espnet_geo.geo.bounds import Bounds
 from espnet_geo.nn.adapters import AdapterSettings
@@ -24,12 +25,13 @@ def stock_shaped(cascaded: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def random_bundle() -> Bundle:
+def random_bundle(cascaded: bool = False) -> Bundle:
     torch.manual_seed(0)
     config = load_config("paper")
     words = [f"w{number}" for number in range(config.tokens.size - 3)]
     tokens = {"token_type": "word", "token_list": ["<blank>", "<unk>", *words, "<sos/eos>"]}
-    backbone = EspnetBackbone(stock_shaped(config.model) | tokens)
+    family = CascadedBackbone if cascaded else EspnetBackbone
+    backbone = family((config.model if cascaded else stock_shaped(config.model)) | tokens)
     assert config.adapters.rank
     settings = AdapterSettings("gloria", config.adapters.rank, backbone.default_targets)
     heads = {"crh": Crh(backbone.width, HeadSettings())}

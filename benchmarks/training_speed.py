@@ -3,6 +3,7 @@
 ESPnet's LoRA needs `pip install loralib`.
 """
 
+import argparse
 import copy
 import tempfile
 from collections.abc import Callable
@@ -19,19 +20,21 @@ from espnet_geo.backbones.base import Backbone
 from espnet_geo.bundle import Bundle
 from espnet_geo.formats.utterance import Utterance
 from espnet_geo.geo.places import Place
+from espnet_geo.nn.device import device_for
 from espnet_geo.training.encoder_cache import EncoderCache, by_speaker, encode_speakers, write_index
 from espnet_geo.training.heads import CropSampler, train_head
 from espnet_geo.training.model import TrainedModel
 from espnet_geo.training.schedule import HeadSchedule
 
-UTTERANCES, FRAMES, TOKENS = 4, 1000, 40  # a batch of conf/paper.yaml
+FRAMES, TOKENS = 1000, 40
 
 
-def step_of(model: torch.nn.Module, **batch: torch.Tensor) -> Callable[[], None]:
+def step_of(model: torch.nn.Module, device: str, **batch: torch.Tensor) -> Callable[[], None]:
+    model.to(device)
     optimizer = torch.optim.Adam([p for p in model.train().parameters() if p.requires_grad])
 
     def step() -> None:
-        model(**{name: value.clone() for name, value in batch.items()})[0].backward()
+        model(**{name: value.to(device, copy=True) for name, value in batch.items()})[0].backward()
         optimizer.step()
         optimizer.zero_grad()
 
@@ -39,22 +42,23 @@ def step_of(model: torch.nn.Module, **batch: torch.Tensor) -> Callable[[], None]
     return step
 
 
-def time_adapters(bundle: Bundle) -> None:
+def time_adapters(bundle: Bundle, device: str, utterances: int) -> None:
     assert bundle.adapters
     stock = copy.deepcopy(bundle.backbone.model)
     stock.frontend, targets = None, [path for path, _ in bundle.adapters.factors()]
     create_lora_adapter(stock, bundle.adapters.settings.rank, target_modules=targets)
     ours = TrainedModel(bundle.backbone, bundle.adapters, None, {})
     batch = {
-        "speech": torch.randn(UTTERANCES, FRAMES, 80),
-        "speech_lengths": torch.full((UTTERANCES,), FRAMES),
-        "text": torch.randint(2, 4000, (UTTERANCES, TOKENS)),
-        "text_lengths": torch.full((UTTERANCES,), TOKENS),
+        "speech": torch.randn(utterances, FRAMES, 80),
+        "speech_lengths": torch.full((utterances,), FRAMES),
+        "text": torch.randint(2, 4000, (utterances, TOKENS)),
+        "text_lengths": torch.full((utterances,), TOKENS),
     }
-    steps = step_of(stock, **batch), step_of(ours, **batch, coords=torch.rand(UTTERANCES, 2))
-    times = [[*map(seconds_taken, steps)] for _ in range(5)]
+    coords = torch.rand(utterances, 2)
+    steps = step_of(stock, device, **batch), step_of(ours, device, **batch, coords=coords)
+    times = [[*map(seconds_taken, steps)] for _ in range(5 if device == "cpu" else 25)]
     lora, gloria = map(median, zip(*times, strict=True))
-    print(f"A step: ESPnet's LoRA {lora:.2f} s, GLoRIA {gloria:.2f} s, ratio {gloria / lora:.2f}")
+    print(f"A step: ESPnet's LoRA {lora:.3f} s, GLoRIA {gloria:.3f} s, ratio {gloria / lora:.2f}")
 
 
 def encode(backbone: Backbone, path: Path) -> None:
@@ -85,9 +89,14 @@ def time_head(bundle: Bundle, folder: Path) -> None:
 
 
 def main() -> None:
-    time_adapters(bundle := random_bundle())
-    with tempfile.TemporaryDirectory() as folder:
-        time_head(bundle, Path(folder))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--ngpu", type=int, choices=(0, 1), default=0)
+    parser.add_argument("--batch_size", type=int, default=4, help="default: that of `paper`")
+    args = parser.parse_args()
+    time_adapters(bundle := random_bundle(), device_for(args.ngpu), args.batch_size)
+    if not args.ngpu:
+        with tempfile.TemporaryDirectory() as folder:
+            time_head(bundle, Path(folder))
 
 
 if __name__ == "__main__":

@@ -1,126 +1,75 @@
-"""Our Whisper path beside transformers and faster-whisper, on the Fish Fillets NG's Dutch speech.
+"""`transcribe` beside faster-whisper's batched pipeline, on the held-out Dutch conversation.
 
-First ready-cut stretches of under 30 s, then one long recording. It needs faster-whisper.
+Both sides get the same model, beam, threads and audio, and give word times. Each run is a new
+process. It needs `pip install faster-whisper`, and an idle machine.
 """
 
 import argparse
-import csv
 import tempfile
-import time
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-import soundfile
 import torch
-from transformers import WhisperForConditionalGeneration, WhisperProcessor
 
-import espnet_geo
+from benchmarks.fillets import first_minutes, read_levels, write_conversation
 from benchmarks.long_recording import wer
-from espnet_geo.audio.reading import as_samples
-from espnet_geo.audio.waveform import SAMPLE_RATE
+from benchmarks.measure import run_python
 from espnet_geo.hub import model_folder
+from espnet_geo.nn.device import device_for
 from espnet_geo.reports.table import Cell, ResultTable
 
-PRECISIONS = ("float32", "bfloat16", "int8")
-Way = Callable[[], list[str]]
+HEADER = ["Model", "System", "Seconds", "x the peer", "With start-up", "Peak GB", "WER"]
 
 
-def stretches(manifest: Path, minutes: float) -> Iterator[tuple[str, np.ndarray]]:
-    """Clips in a row, 0.4 s apart."""
-    texts, pieces, total = list[str](), list[np.ndarray](), 0
-    with manifest.open(encoding="utf-8") as file:
-        for clip in csv.DictReader(file, delimiter="\t"):
-            samples, rate = soundfile.read(manifest.parent / clip["audio"], dtype="float32")
-            samples = np.pad(as_samples(samples, rate, SAMPLE_RATE), SAMPLE_RATE // 5)
-            if sum(map(len, pieces)) + len(samples) > 30 * SAMPLE_RATE:
-                yield " ".join(texts), np.concatenate(pieces)
-                if (total := total + sum(map(len, pieces))) > 60 * minutes * SAMPLE_RATE:
-                    return
-                texts, pieces = [], []
-            texts.append(clip["text"])
-            pieces.append(samples)
-
-
-def with_transformers(folder: Path, speech: list[np.ndarray], beam: int) -> Way:
-    processor: Any = WhisperProcessor.from_pretrained(folder)
-    model: Any = WhisperForConditionalGeneration.from_pretrained(folder)
-
-    def decode() -> list[str]:
-        features = processor(speech, sampling_rate=SAMPLE_RATE, return_tensors="pt").input_features
-        ids = model.generate(features, language="nl", task="transcribe", num_beams=beam)
-        return list(processor.batch_decode(ids, skip_special_tokens=True))
-
-    return decode
-
-
-def with_faster_whisper(
-    folder: Path, precision: str, speech: list[np.ndarray], **options: Any
-) -> Way:
-    from faster_whisper import WhisperModel
-
-    model = WhisperModel(
-        str(folder), "cpu", compute_type=precision, cpu_threads=torch.get_num_threads()
-    )
-    return lambda: [
-        s.text for x in speech for s in model.transcribe(x, language="nl", **options)[0]
-    ]
-
-
-def ready_cut(bundle: Path, precision: str, speech: list[np.ndarray], beam: int) -> Way:
-    recognizer = espnet_geo.load(bundle, dtype=precision, beam_size=beam)
-    return lambda: [result.text for result in recognizer.transcribe_all(speech, SAMPLE_RATE)]
-
-
-def whole(bundle: Path, precision: str, audio: Path) -> Way:
-    recognizer, folder = espnet_geo.load(bundle, dtype=precision), audio.with_name(precision)
-    return lambda: [espnet_geo.transcribe(audio, recognizer, folder).interviews[0].text]
-
-
-def show(title: str, utterances: list[str], ways: dict[str, Callable[[], Way]]) -> None:
-    rows: list[list[Cell]] = []
-    for name, load in ways.items():
-        way, started = load(), time.perf_counter()
-        heard = way()
-        rows.append([name, time.perf_counter() - started, wer(utterances, heard)])
-    print(f"{title}\n\n{ResultTable(['System', 'Seconds', 'WER'], rows).markdown()}", flush=True)
-
-
-def run(args: argparse.Namespace, work: Path) -> None:
+def rows_of(
+    args: argparse.Namespace, model: str, audio: Path, refs: list[str]
+) -> Iterator[list[Cell]]:
     from ctranslate2.converters import TransformersConverter
 
-    source, bundle, converted = model_folder(args.model), work / "bundle", work / "converted"
-    espnet_geo.load(source, language="nl").bundle.save(bundle)
-    TransformersConverter(str(source), copy_files=["tokenizer.json"]).convert(converted)
-    texts, speech = map(list, zip(*stretches(args.manifest, args.minutes), strict=True))
-    few, faster = speech[: args.stretches], partial(with_faster_whisper, converted)
-    for beam in args.beams:
-        alike = {"beam_size": beam, "temperature": 0, "without_timestamps": True}
-        ways: dict[str, Callable[[], Way]] = {
-            "transformers, one batch": partial(with_transformers, source, few, beam),
-            **{f"faster-whisper, {p}": partial(faster, p, few, **alike) for p in PRECISIONS[::2]},
-            **{f"Ours, {p}": partial(ready_cut, bundle, p, few, beam) for p in PRECISIONS},
-        }
-        show(f"{len(few)} stretches, beam {beam}", texts[: len(few)], ways)
-    soundfile.write(audio := work / "long.wav", joined := np.concatenate(speech), SAMPLE_RATE)
-    usual = {"beam_size": 1, "vad_filter": True}
-    ways = {f"faster-whisper, {p}": partial(faster, p, [joined], **usual) for p in PRECISIONS[::2]}
-    ways |= {f"Ours, {p}": partial(whole, bundle, p, audio) for p in PRECISIONS}
-    words = len(" ".join(texts).split())
-    show(f"One recording of {len(joined) / SAMPLE_RATE:.0f} s and {words} words", texts, ways)
+    source, converted = model_folder(model), audio.with_name("converted")
+    side_files = ["tokenizer.json", "preprocessor_config.json"]
+    converter = TransformersConverter(str(source), copy_files=side_files)
+    converter.convert(converted, quantization=args.peer[0].partition(":")[0], force=True)
+    shared = {"audio": audio, "language": "nl", "beam_size": args.beam_size}
+    # A GPU's first run builds kernels.
+    shared |= {"device": device_for(args.ngpu), "runs": 1 + args.ngpu}
+    shared |= {"threads": torch.get_num_threads()}
+    fastest = None
+    sides = {"faster-whisper": (converted, args.peer), "ours": (source, args.dtypes)}
+    for side, (folder, settings) in sides.items():
+        for setting in settings:
+            precision, _, batch_size = setting.partition(":")
+            own = shared | {"model": folder, "precision": precision, "batch_size": batch_size or 1}
+            flags = (f"--{name}={value}" for name, value in own.items())
+            cost = run_python("-m", "benchmarks.timed_whisper", side, *flags)
+            printed, *words = cost.printed.splitlines()[-1].split()
+            seconds = float(printed)
+            if side != "ours":
+                fastest = min(seconds, fastest or seconds)
+            ratio = f"{fastest / seconds:.2f}" if side == "ours" and fastest else None
+            costs: list[Cell] = [f"{seconds:.2f}", ratio, cost.seconds, f"{cost.peak_gb:.2f}"]
+            yield [Path(model).name, f"{side}, {setting}", *costs, wer(refs, words)]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("manifest", type=Path)
-    parser.add_argument("--model", default="openai/whisper-base")
-    parser.add_argument("--minutes", type=float, default=15)
-    parser.add_argument("--stretches", type=int, default=8)
-    parser.add_argument("--beams", type=int, nargs="*", default=[1, 5])
+    add = parser.add_argument
+    add("manifest", type=Path, help="of the Fish Fillets NG's speech")
+    add("models", nargs="+", help="such as openai/whisper-base")
+    add("--minutes", type=float, default=5, help="of the clips, to which the pauses add")
+    add("--beam_size", type=int, default=1)
+    add("--dtypes", nargs="*", default=["auto"])
+    add("--peer", nargs="+", default=["int8:8"], metavar="PRECISION:BATCH_SIZE")
+    add("--ngpu", type=int, choices=(0, 1), default=0)
+    args = parser.parse_args()
+    clips, rows = first_minutes(read_levels(args.manifest)[1], args.minutes), []
     with tempfile.TemporaryDirectory() as work:
-        run(parser.parse_args(), Path(work))
+        turns = write_conversation(audio := Path(work, "conversation.wav"), clips)
+        refs = [turn.text for turn in turns]
+        print(f"{turns[-1].end:.0f} s and {len(' '.join(refs).split())} words", flush=True)
+        for model in args.models:
+            rows += rows_of(args, model, audio, refs)
+    print(ResultTable(HEADER, rows).markdown())
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 extends: whisper
 
 training: {optim_conf: {fused: true}}
-adapter_training: {max_epoch: 1, accum_grad: 1}
+adapter_training: {max_epoch: 1, accum_grad: 1, batch_size: 1} # on a GPU too
 finetuning: {optim_conf: {lr: 0.0001}}
 comparison:
   trial_share: 0.1

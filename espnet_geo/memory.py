@@ -1,4 +1,4 @@
-"""Giving back the memory of a model that is no longer used."""
+"""When the allocator keeps freed memory, and when it gives it back."""
 
 import ctypes
 import gc
@@ -9,6 +9,15 @@ from contextlib import contextmanager
 import psutil
 
 WORTH_BYTES = 100_000_000  # a collection takes half a second
+_IS_GLIBC = platform.libc_ver()[0] == "glibc"
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
+
+
+def reuse_freed_memory() -> None:
+    """glibc would return each layer's activations to the system, and fault them in again."""
+    if _IS_GLIBC:
+        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # the most that it takes
+        ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 256 << 20)
 
 
 @contextmanager
@@ -18,5 +27,5 @@ def releasing_memory() -> Iterator[None]:
     if psutil.Process().memory_info().rss - before > WORTH_BYTES:
         gc.collect()
         # glibc keeps what one thread has freed, and the next step's threads cannot use it.
-        if platform.libc_ver()[0] == "glibc":
+        if _IS_GLIBC:
             ctypes.CDLL(None).malloc_trim(0)

@@ -121,6 +121,7 @@ class Media:
 
         # FFmpeg would search the first 32 packets of each WAV file for another codec.
         options = {"format_whitelist": ",".join(_FORMATS), "max_probe_packets": "1"}
+        options["max_size"] = "16384"  # bytes in a packet of WAV; fewer packets are read sooner
         try:
             with self._file() as file, av.open(file, "r", options=options) as container:
                 yield container

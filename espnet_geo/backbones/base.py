@@ -21,7 +21,7 @@ from espnet_geo.errors import InputError, Problems
 from espnet_geo.formats.utterance import Utterance
 from espnet_geo.nn.adapters import Adapters, AdapterSettings
 from espnet_geo.nn.cpu_kernels import prepack_weight
-from espnet_geo.nn.device import dtype_for
+from espnet_geo.nn.device import AUTO, dtype_for, fastest_precision
 from espnet_geo.nn.scorers import Scorers
 from espnet_geo.nn.scorers.cached_decoder import CachedDecoder
 from espnet_geo.nn.scorers.ctc_prefix import CtcPrefixScorer
@@ -32,6 +32,7 @@ from espnet_geo.text import UNSPACED_LETTER
 
 # Past about this many frames a call, activations fall out of a CPU's cache.
 ENCODER_FRAMES = {"cpu": 1024, "cuda": 16384}
+LEAST_NARROWED_WIDTH = 256  # a smaller model is no faster in reduced precision
 
 Loss = tuple[Tensor, dict[str, Tensor], Tensor]  # with its statistics and weight, as in ESPnet
 _TAG = re.compile(r"\u2581?(<.+>|\[.+\])")
@@ -146,6 +147,7 @@ class Backbone(ABC):
     default_search: dict[str, Any]
     choice = ""  # what was chosen at loading, such as a language
     precision = "float32"
+    is_auto = False  # the user left the precision to us
     takes_features = False
     keeps_level = False  # even of very quiet or loud audio, as stock ESPnet does
     max_seconds: float = MAX_SECONDS
@@ -383,6 +385,11 @@ class Backbone(ABC):
 
     def to(self, device: str, precision: str = "float32") -> Self:
         """For inference. The `float32_parts` keep their precision."""
+        self.is_auto = precision == AUTO
+        if self.is_auto:
+            precision = (
+                fastest_precision(device) if self.width >= LEAST_NARROWED_WIDTH else "float32"
+            )
         dtype, self.precision = dtype_for(precision, device), precision
         for name, part in self.model.to(device).named_children():
             if name not in self.float32_parts:

@@ -175,7 +175,28 @@ class Recognizer:
     def decode(
         self, speech: Sequence[np.ndarray], locations: Locations | None = None, timed: bool = False
     ) -> Iterator[tuple[int, Transcript]]:
-        """Yield (index, result) as batches finish. Takes mono samples at the model's rate."""
+        """Yield (index, result) as batches finish. Takes mono samples at the model's rate.
+
+        If a GPU runs out of memory, the rest is decoded in smaller batches.
+        """
+        left, recognizer = dict.fromkeys(range(len(speech))), copy.copy(self)
+        while indices := list(left):
+            at = locations and [locations[index] for index in indices]
+            try:
+                for row, result in recognizer._decode([speech[i] for i in indices], at, timed):
+                    del left[indices[row]]
+                    yield indices[row], result
+            except torch.OutOfMemoryError as error:
+                if not (size := min(recognizer.options.batch_size, len(indices)) // 2):
+                    raise InputError(
+                        "the GPU has too little free memory for one utterance; "
+                        "stop its other jobs, or use a smaller beam or model"
+                    ) from error
+                recognizer.options = replace(recognizer.options, batch_size=size)
+
+    def _decode(
+        self, speech: Sequence[np.ndarray], locations: Locations | None, timed: bool
+    ) -> Iterator[tuple[int, Transcript]]:
         skipped: dict[int, str] = {}
         for batch in self.encode(speech, locations, skipped):
             results = self._search(batch.encoded, batch.model, self.options, timed)

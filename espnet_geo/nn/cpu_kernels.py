@@ -11,10 +11,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from espnet_geo.memory import reuse_freed_memory
+
 # oneDNN and torch each keep a kernel for 1,024 shapes, and every length of speech is another: an
 # hour would cost half a GB. Both read these on first use.
 os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "128")
 os.environ.setdefault("LRU_CACHE_CAPACITY", "32")
+reuse_freed_memory()
 
 _USUAL_ROWS = 256
 
@@ -58,12 +61,15 @@ class Int8(NamedTuple):
         return cls(packed, scales, torch.zeros(len(scales), dtype=torch.long))
 
     def __call__(self, x: Tensor, bias: Tensor | None) -> Tensor:
-        step = x.abs().amax(dim=-1, keepdim=True).float().clamp_(min=1e-12).div_(127)
-        rounded = (x / step).add_(128.5).to(torch.uint8)
+        # Positive floats are ordered as their bits are, and integers are compared far faster.
+        bits = torch.int32 if x.dtype == torch.float32 else torch.int16
+        largest = (scaled := x.abs()).view(bits).amax(dim=-1, keepdim=True).view(x.dtype)
+        step = largest.clamp_(min=1e-12).div_(126)  # bfloat16 may round a quotient up
+        rounded = torch.div(x, step, out=scaled).round_().to(torch.int8).view(torch.uint8)
+        rounded.bitwise_xor_(128)  # adds the zero point
         y: Tensor = torch.ops.onednn.qlinear_pointwise(
             rounded, 1.0, 128, *self, None, 1.0, 0, x.dtype, "none", [], ""
         )
-        step = step.to(x.dtype)
         return y.mul_(step) if bias is None else torch.addcmul(bias, y, step, out=y)
 
 

@@ -5,10 +5,11 @@ import logging
 import psutil
 import torch
 
-from espnet_geo.errors import InputError
+from espnet_geo.errors import InputError, first_line
 from espnet_geo.nn.cpu_kernels import HAS_BFLOAT16, cpu_has
 
-PRECISIONS = ("float32", "bfloat16", "int8")
+AUTO = "auto"
+PRECISIONS = (AUTO, "float32", "bfloat16", "int8")
 
 log = logging.getLogger(__name__)
 
@@ -16,7 +17,26 @@ log = logging.getLogger(__name__)
 def device_for(ngpu: int) -> str:
     if ngpu > (present := torch.cuda.device_count() if ngpu else 0):
         raise InputError(f"--ngpu is {ngpu}, but torch sees {present} GPUs")
+    if ngpu:
+        _run_a_kernel()
     return "cuda" if ngpu else "cpu"
+
+
+def _run_a_kernel() -> None:
+    """torch counts a GPU that its build has no code for, or whose driver is too old for it."""
+    try:
+        (torch.ones(2, device="cuda") @ torch.ones(2, device="cuda")).item()
+    except RuntimeError as error:
+        raise InputError(
+            f"torch {torch.__version__} cannot use this GPU ({first_line(error)}); a V100, or a "
+            "driver older than 580, needs the CUDA 12.6 build (cu126) of torch 2.14"
+        ) from error
+
+
+def fastest_precision(device: str) -> str:
+    if (own := torch.device(device)).type == "cpu":
+        return "int8" if cpu_has("avx2") else "float32"
+    return "bfloat16" if own.type == "cuda" and has_bfloat16(own) else "float32"
 
 
 def dtype_for(precision: str, device: str) -> torch.dtype:

@@ -61,19 +61,19 @@ def hear_speaker(backbone: Backbone, utterances: Sequence[Utterance]) -> PooledS
     size = round(rate * rng.uniform(*SHORT_SECONDS))
     start = rng.randrange(max(1, len(longest) - size))
 
-    def pooled(samples: np.ndarray) -> Iterator[PooledStats]:
-        if np.ptp(samples) > 0 and (features := backbone.features(samples)) is not None:
-            frames = [backbone.subsample(features)]
-            [(outputs, _)] = backbone.encode_blocks(frames, candidate_blocks(backbone))
-            yield pool_blocks(outputs, samples, rate)
+    def pooled(stretches: list[np.ndarray]) -> list[PooledStats]:
+        ordered = sorted((own for own in stretches if np.ptp(own) > 0), key=len, reverse=True)
+        usable = [(own, mel) for own in ordered if (mel := backbone.features(own)) is not None]
+        frames = [backbone.subsample(features) for _, features in usable]
+        heard = zip(backbone.encode_blocks(frames, candidate_blocks(backbone)), usable, strict=True)
+        return [pool_blocks(outputs, samples, rate) for (outputs, _), (samples, _) in heard]
 
     # A whole recording is heard at the usual level, and a single utterance at its own.
-    levelled = (at_usual_level(samples, rate) for samples in speech)
-    if not (whole := [stats for samples in levelled for stats in pooled(samples)]):
+    if not (whole := pooled([at_usual_level(samples, rate) for samples in speech])):
         return None
     rows = [merge(whole)]
-    rows += pooled(longest[start : start + size]) if size < 0.8 * len(longest) else ()
-    rows += pooled(speech[0]) if len(speech) > 1 else ()
+    rows += pooled([longest[start : start + size]]) if size < 0.8 * len(longest) else ()
+    rows += pooled(speech[:1]) if len(speech) > 1 else ()
     return PooledStats(*(part.cpu() for part in stacked(rows)))
 
 

@@ -127,12 +127,9 @@ def run_batch(
         if not all(recording.faults for recording in readable):
             speakers.refuse_unknown(readable, max(own.channels for own in media.values()))
         worker = WORKERS[task](recognizer := load(), options)
-        _work(
-            RecordingJob(worker, recognizer.settings, options, speakers, folder),
-            readable,
-            media,
-            batch,
-        )
+        is_auto = recognizer.bundle.backbone.is_auto
+        job = RecordingJob(worker, recognizer.settings, options, speakers, folder, is_auto)
+        _work(job, readable, media, batch)
         _write_overview(folder, batch, recognizer.bundle, outline)
     if not batch.failures:
         speakers.refuse_absent(batch.interviews)

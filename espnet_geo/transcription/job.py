@@ -44,8 +44,10 @@ class RecordingJob:
         options: TranscribeOptions,
         speakers: Speakers,
         folder: OutputFolder,
+        any_precision: bool = False,
     ) -> None:
-        self._worker, self._options = worker, options
+        """With `any_precision`, what an earlier run has done in another one is kept."""
+        self._worker, self._options, self._any_precision = worker, options, any_precision
         self._speakers, self._folder = speakers, folder
         chosen = {name: value for name, value in vars(options).items() if name not in _NOT_SETTINGS}
         chosen |= {"interviewers": None, "task": worker.prefix}
@@ -69,7 +71,7 @@ class RecordingJob:
     def _holds(self, kept: Progress, key: list[Any], interview: Interview) -> bool:
         """A setting that the record lacks did not exist when it was made."""
         settings, _, turns = kept["key"]
-        if turns != key[2] or self._settings | {"task": DECODED} | settings != self._settings:
+        if turns != key[2] or key[0] | {"task": DECODED} | settings != key[0]:
             return False
         # An interviewer's place is not kept, and is in no pool.
         before, now = set(kept.get(_LEFT_OUT, ())), self._speakers.interviewers(interview)
@@ -82,10 +84,13 @@ class RecordingJob:
         key, kept = self._key(audio, annotation), self._folder.progress_with_drafts(name)
         if sha256 := sha256_in(kept):
             interview = Interview.from_json(kept["interview"] | {"name": name, "audio": audio})
+            held = key
+            if self._any_precision:
+                held = [key[0] | {"precision": kept["key"][0].get("precision")}, *key[1:]]
             if kept["key"][1] != key[1] and sha256 != digest(audio):
                 self._folder.set_aside(name, sha256)
-            elif self._holds(kept, key, interview):
-                return kept | {"key": key, "interview": interview.as_json()}
+            elif self._holds(kept, held, interview):
+                return kept | {"key": held, "interview": interview.as_json()}
         self._folder.playable(name).unlink(missing_ok=True)
         # An edited file stays, and may still hold what an earlier model wrote.
         inherited = inherited_drafts(annotation) if annotation else set()

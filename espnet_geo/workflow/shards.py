@@ -76,7 +76,9 @@ def map_shards[T, R](
     """
     if not items:
         return []
-    count = min(len(items), job.nj * math.ceil(len(items) / (most * job.nj)))
+    # Threads on one GPU would only divide its memory, and wait for each other.
+    nj = 1 if needs == "device" and job.ngpu and not job.slurm else job.nj
+    count = min(len(items), nj * math.ceil(len(items) / (most * nj)))
     ends = [number * len(items) // count for number in range(count + 1)]
     results = [job.shards / f"{name}.{number}-of-{count}" for number in range(1, count + 1)]
     # A shard's files are named by its number, so those of another division cannot stay.
@@ -88,12 +90,12 @@ def map_shards[T, R](
         if not path.exists()
     ]
     if job.slurm and waiting:
-        jobs = min(job.nj, len(waiting))
+        jobs = min(nj, len(waiting))
         works = [partial(_run_each, waiting[first::jobs]) for first in range(jobs)]
         job.slurm.run(job.folder, works, gpus=min(1, job.ngpu) if needs == "device" else 0)
     elif waiting:
-        with nullcontext() if needs == "no torch" else _cores_shared_by(job.nj):
-            _in_threads(name, waiting, job.nj)
+        with nullcontext() if needs == "no torch" else _cores_shared_by(nj):
+            _in_threads(name, waiting, nj)
     return [result for path in results for result in pickle.loads(path.read_bytes())]
 
 

@@ -18,7 +18,7 @@ from torch import Tensor
 from espnet_geo.audio.waveform import SAMPLE_RATE
 from espnet_geo.backbones.base import Backbone, Fetch, Loss, TrainingDefaults, Vocabulary, padded
 from espnet_geo.backbones.espnet import files
-from espnet_geo.backbones.espnet.fast_layers import with_fast_layers
+from espnet_geo.backbones.espnet.fast_layers import move_position_tables, with_fast_layers
 from espnet_geo.backbones.espnet.tokens import EspnetTokens
 from espnet_geo.corpus.speech import FEATURES_PER_SECOND
 from espnet_geo.errors import InputError, first_line
@@ -266,10 +266,20 @@ class EspnetBackbone(Backbone):
         layer = self.model.ctc.ctc_lo
         return linear(encoded, layer.weight, layer.bias).float()
 
+    def to(self, device: str, precision: str = "float32") -> Self:
+        super().to(device, precision)
+        move_position_tables(self.model, self.device, self.dtype)
+        return self
+
+    def _for_training(self, model: Any) -> Any:
+        # ESPnet's trainer moves the weights itself, and does not call `to` here.
+        move_position_tables(self.model, self.device, self.dtype)
+        return with_fast_layers(view(model, {"frontend": None}))
+
     def loss(
         self, model: Any, features: Tensor, lengths: Tensor, text: Tensor, text_lengths: Tensor
     ) -> Loss:
-        model = with_fast_layers(view(model, {"frontend": None}))
+        model = self._for_training(model)
         if model.decoder is not None:
             model.criterion_att.normalize_length = False
         set_lengths(model, self._subsampled(lengths))

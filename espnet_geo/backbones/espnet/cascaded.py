@@ -168,7 +168,7 @@ class CascadedBackbone(EspnetBackbone):
     ) -> Loss:
         """The chosen decoder's loss. CTC helps it wherever the two share their tokens."""
         settings, (size, sos, eos, *_) = self.config["model_conf"], self.vocabulary
-        model = with_fast_layers(view(model))
+        model = self._for_training(model)
         if model.normalize is not None:
             features, lengths = model.normalize(features, lengths)
         set_lengths(model.encoder, self._subsampled(lengths))

@@ -110,3 +110,10 @@ def with_fast_layers[M: nn.Module](own_view: M) -> M:
         elif type(module).__name__.startswith("Conv2dSubsampling"):
             module.conv.__class__ = _ChannelsLast
     return own_view
+
+
+def move_position_tables(model: nn.Module, device: torch.device, dtype: torch.dtype) -> None:
+    """They are no buffers. ESPnet moves them on first use, which in a view would be every use."""
+    for module in model.modules():
+        if isinstance(table := vars(module).get("pe"), Tensor):
+            module.pe = table.to(device, dtype)
