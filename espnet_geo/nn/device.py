@@ -26,7 +26,7 @@ def _run_a_kernel() -> None:
     """torch counts a GPU that its build has no code for, or whose driver is too old for it."""
     try:
         (torch.ones(2, device="cuda") @ torch.ones(2, device="cuda")).item()
-    except RuntimeError as error:
+    except (RuntimeError, AssertionError) as error:  # the second from a build with no CUDA
         raise InputError(
             f"torch {torch.__version__} cannot use this GPU ({first_line(error)}); a V100, or a "
             "driver older than 580, needs the CUDA 12.6 build (cu126) of torch 2.14"

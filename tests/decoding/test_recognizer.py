@@ -131,3 +131,23 @@ def test_a_given_beam_overrides_a_greedy_default(bundle):
     bundle.search = {"greedy": True}
     assert Recognizer(bundle).options.greedy
     assert len(Recognizer(bundle, nbest=2).transcribe(noise(1), 16000).hypotheses) == 2
+
+
+@pytest.mark.parametrize("fitting", [2, 0])
+def test_a_batch_that_a_gpu_cannot_hold_is_halved(bundle, monkeypatch, fitting):
+    audios, search = [noise(1, seed) for seed in range(5)], Recognizer._search
+    places = [(51, 3 + seed / 4) for seed in range(5)]
+    roomy = (recognizer := Recognizer(bundle, beam_size=2)).transcribe_all(audios, 16000, places)
+
+    def on_a_small_gpu(self, encoded, *others):
+        if len(encoded) > fitting:
+            raise torch.OutOfMemoryError
+        return search(self, encoded, *others)
+
+    monkeypatch.setattr(Recognizer, "_search", on_a_small_gpu)
+    if fitting:
+        for pair in zip(recognizer.transcribe_all(audios, 16000, places), roomy, strict=True):
+            assert_same_result(*pair)
+    else:
+        with pytest.raises(InputError, match="too little free memory for one utterance"):
+            recognizer.transcribe_all(audios, 16000, places)
