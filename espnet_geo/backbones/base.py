@@ -328,6 +328,10 @@ class Backbone(ABC):
         """Whether an utterance's encoding would depend on the others in its batch."""
         return False
 
+    def encode_for_search(self, model: Any, frames: Sequence[Tensor]) -> list[Tensor]:
+        """As `encode`. With `is_auto`, a family may take a short cut that keeps the WER."""
+        return self.encode(model, frames)
+
     def encode_unadapted(self, frames: Sequence[Tensor], block: int | None = None) -> list[Tensor]:
         """What a head reads: the encoder's output with adapters off, and no padding."""
         batches = (frames[rows] for rows in self.encoder_batches(frames))

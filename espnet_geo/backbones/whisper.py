@@ -16,13 +16,15 @@ from torch.nn import functional
 from espnet_geo.backbones import transformers_base
 from espnet_geo.backbones.base import Choices, Loss, Tokens, TrainingDefaults, Vocabulary
 from espnet_geo.backbones.transformers_base import TransformersBackbone
+from espnet_geo.backbones.whisper_layers import block_outputs, encode_merged, with_fast_layers
 from espnet_geo.errors import InputError, nearest
 from espnet_geo.files import read_json, write_text
 from espnet_geo.formats import kaldi
 from espnet_geo.formats.utterance import Utterance
-from espnet_geo.nn.cpu_kernels import OneDnnLinear, attend_head, packed_linear, suits_onednn
-from espnet_geo.nn.low_rank import set_lengths
+from espnet_geo.nn.cpu_kernels import packed_linear
+from espnet_geo.nn.low_rank import mixes_frames, set_lengths
 from espnet_geo.nn.scorers.cached_decoder import Attention, Block, CachedDecoder
+from espnet_geo.nn.scorers.keys_values import ByteKeysValues, KeysValues
 from espnet_geo.nn.targets import LayerNames
 from espnet_geo.nn.view import view
 from espnet_geo.text import clean_text
@@ -94,32 +96,6 @@ def _special_tokens(token_ids: dict[str, int], is_multilingual: bool) -> dict[st
         special["lang_to_id"] = {name: token_ids[name] for name in names if name in token_ids}
         special["task_to_id"] = {t: token_ids[f"<|{t}|>"] for t in ("transcribe", "translate")}
     return special
-
-
-class _EncoderAttention(nn.Module):
-    def forward(self: Any, hidden_states: Tensor, **_: Any) -> tuple[Tensor, None]:
-        projections = (self.q_proj, self.k_proj, self.v_proj)
-        q, k, v = (p(hidden_states).unflatten(2, (self.num_heads, -1)) for p in projections)
-        rows = []
-        for utterance in zip(q * self.scaling, k, v, strict=True):
-            heads = zip(*(x.unbind(1) for x in utterance), strict=True)
-            rows.append(torch.cat([attend_head(*head) for head in heads], dim=1))
-        return self.out_proj(torch.stack(rows)), None
-
-
-def _with_fast_layers(own_view: Any) -> Any:
-    uses_onednn = suits_onednn(own_view.layer_norm.weight)
-    for module in own_view.modules():
-        if type(module) is nn.Linear:
-            module.__class__ = OneDnnLinear
-        elif type(module).__name__ == "WhisperEncoderLayer":
-            # In mixed-precision training too, a head at a time takes half as long.
-            if uses_onednn or torch.is_autocast_enabled("cpu"):
-                module.self_attn.__class__ = _EncoderAttention
-            if uses_onednn:
-                del module.activation_fn
-                module.activation_fn = torch.ops.aten.gelu_  # in place
-    return own_view
 
 
 def _attention(layer: Any) -> Attention:
@@ -282,16 +258,27 @@ class WhisperBackbone(TransformersBackbone):
     def subsample(self, features: Tensor, model: Any = None) -> Tensor:
         return features.to(self.device)
 
+    @property
+    def merges_frames(self) -> bool:
+        return self.is_auto and self.precision == "int8"
+
+    def _padded(self, mel: Tensor) -> Tensor:
+        """(bins, features), with silence up to 30 s."""
+        silence = max(_FLOOR, float(mel.max()) - _RANGE)
+        return functional.pad(mel.t(), (0, self.padded_features - len(mel)), value=silence)
+
+    def encode_for_search(self, model: Any, frames: Sequence[Tensor]) -> list[Tensor]:
+        if not self.merges_frames or mixes_frames(model.encoder):
+            return self.encode(model, frames)
+        encoder = with_fast_layers(view(model.encoder))
+        return [encode_merged(encoder, self._padded(mel)) for mel in frames]
+
     def encode(
         self, model: Any, frames: Sequence[Tensor], block: int | None = None
     ) -> list[Tensor]:
         """The decoder attends to the padding too, so all 30 s are returned."""
-        silences = (max(_FLOOR, float(mel.max()) - _RANGE) for mel in frames)
-        whole = [
-            functional.pad(mel.t(), (0, self.padded_features - len(mel)), value=silence)
-            for mel, silence in zip(frames, silences, strict=True)
-        ]
-        encoder = _with_fast_layers(view(model.encoder, {"layers": model.encoder.layers[:block]}))
+        whole = [*map(self._padded, frames)]
+        encoder = with_fast_layers(view(model.encoder, {"layers": model.encoder.layers[:block]}))
         set_lengths(encoder, torch.tensor([len(mel) // 2 for mel in frames], device=self.device))
         return list(encoder(torch.stack(whole).to(encoder.conv1.weight.dtype)).last_hidden_state)
 
@@ -303,15 +290,10 @@ class WhisperBackbone(TransformersBackbone):
         self, frames: Sequence[Tensor], blocks: Sequence[int], to_the_end: bool = False
     ) -> Iterator[tuple[Tensor, Tensor | None]]:
         """With no padding, which only the decoder needs."""
-        encoder = _with_fast_layers(view(self.model.encoder))
+        encoder = with_fast_layers(view(self.model.encoder))
         for mel in frames:
-            x = functional.gelu(encoder.conv1(mel.t()[None].to(self.dtype)))
-            x = functional.gelu(encoder.conv2(x)).mT
-            x, outputs = x + encoder.embed_positions.weight[: x.size(1)], []
-            for block, layer in enumerate(encoder.layers[: blocks[-1]], 1):
-                x = layer(x, None)
-                outputs += [x] if block in blocks else []
-            yield torch.cat(outputs), None
+            outputs = enumerate(block_outputs(encoder, mel.t(), blocks[-1]), 1)
+            yield torch.cat([x for block, x in outputs if block in blocks]), None
 
     def _prompts(self, after_start: Any, count: int) -> Tensor:
         """(utterances, tokens) between the start and the token that asks for no timestamps.
@@ -333,7 +315,7 @@ class WhisperBackbone(TransformersBackbone):
         return torch.full((count, 1), start, device=self.device)
 
     def decoder(self, model: Any, encoded: Tensor, lengths: Tensor) -> CachedDecoder:
-        decoder, first_text = _with_fast_layers(view(model.decoder)), 3 if self._languages else 1
+        decoder, first_text = with_fast_layers(view(model.decoder)), 3 if self._languages else 1
         banned = self._generation.get("suppress_tokens") or []
         at_first = self._generation.get("begin_suppress_tokens") or []
         never, not_first = (lengths.new_tensor(ids) for ids in (banned, banned + at_first))
@@ -350,7 +332,8 @@ class WhisperBackbone(TransformersBackbone):
             return logits(x).index_fill_(2, ids, -torch.inf)
 
         blocks = [*map(_block, decoder.layers)]
-        cached = CachedDecoder(decoder, blocks, embed, output, [encoded], lengths)
+        stored_as = ByteKeysValues if self.precision == "int8" else KeysValues
+        cached = CachedDecoder(decoder, blocks, embed, output, [encoded], lengths, stored_as)
         started = cached.feed(self._start(len(encoded)))
         after_start = logits(started[:, 0])
         no_speech = self.vocabulary.sos - 1  # it precedes <|notimestamps|> in every vocabulary

@@ -275,7 +275,7 @@ class Recognizer:
                 frames = backbone.subsample_all([features[index] for index in own], model)
             for part in backbone.encoder_batches(frames):
                 of_part = _adapted(backbone.model, adapters, gates, part)
-                encoded += backbone.encode(of_part, frames[part])
+                encoded += backbone.encode_for_search(of_part, frames[part])
             yield EncodedBatch(own, encoded, model, [found[row] for row in rows] if found else [])
 
     def _transcript(

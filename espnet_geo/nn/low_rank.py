@@ -72,6 +72,10 @@ def _adapted(bound: nn.Module) -> Iterator[AdaptedLinear]:
     return (module for module in bound.modules() if isinstance(module, AdaptedLinear))
 
 
+def mixes_frames(bound: nn.Module) -> bool:
+    return any(layer._mix for layer in _adapted(bound))
+
+
 def set_lengths(bound: nn.Module, lengths: Tensor) -> None:
     """Let the adapters of a bound encoder know where each utterance's padding starts."""
     for layer in _adapted(bound):

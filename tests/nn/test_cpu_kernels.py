@@ -5,14 +5,18 @@ import torch
 from espnet_geo.backbones.base import padded
 from espnet_geo.decoding.recognizer import Recognizer
 from espnet_geo.nn import cpu_kernels
+from espnet_geo.nn.scorers.keys_values import ByteKeysValues
 from espnet_geo.nn.view import view
 from tests.helpers import assert_same_result, noise, random_backbone, random_bundle
 
 
 @pytest.mark.parametrize("rows", [1, 7, 300])
 @pytest.mark.parametrize(("int8", "tolerance"), [(False, 1e-5), (True, 0.02)])
+@pytest.mark.parametrize("has_few_rows", [False, True])
 @torch.inference_mode()
-def test_a_ready_layer_gives_the_float64_product_for_loud_and_quiet_rows(rows, int8, tolerance):
+def test_a_ready_layer_gives_the_float64_product_for_loud_and_quiet_rows(
+    rows, int8, tolerance, has_few_rows
+):
     torch.manual_seed(rows)
     layer, x = (
         cpu_kernels.OneDnnLinear(96, 40),
@@ -20,7 +24,7 @@ def test_a_ready_layer_gives_the_float64_product_for_loud_and_quiet_rows(rows, i
     )
     x[0, 0] = 0
     expected = x.double() @ layer.weight.double().t() + layer.bias
-    cpu_kernels.prepack_weight(layer, int8, has_few_rows=True)
+    cpu_kernels.prepack_weight(layer, int8, has_few_rows)
     errors = (layer(x) - expected).norm(dim=2) / expected.norm(dim=2)
     assert errors.max() < tolerance
     torch.testing.assert_close(layer(x[:1]), layer(x)[:1])
@@ -72,3 +76,18 @@ def test_training_has_stock_espnets_loss_and_gradients(encoder):
     ours = backbone.loss(stock, features, lengths, *text)[0]
     gradients = [torch.autograd.grad(loss, [*stock.parameters()]) for loss in (ours, theirs)]
     torch.testing.assert_close((ours, gradients[0]), (theirs, gradients[1]))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_keys_and_values_in_bytes_give_the_float64_products_as_rows_are_shed(seed):
+    torch.manual_seed(seed)
+    keys, values = torch.randn(2, 4, 3, 50, 16) * torch.rand(4, 3, 1, 16) * 10
+    stored, rows = ByteKeysValues(keys, values), torch.tensor([3, 1])
+    stored.scores(torch.randn(4, 3, 2, 16))
+    stored.keep(rows)
+    queries, weights = torch.randn(2, 3, 2, 16), torch.randn(2, 3, 2, 50).softmax(dim=3)
+    for got, wanted in (
+        (stored.scores(queries), queries.double() @ keys[rows].double().mT),
+        (stored.mix(weights), weights.double() @ values[rows].double()),
+    ):
+        assert (got - wanted).norm() < 0.01 * wanted.norm()

@@ -7,6 +7,7 @@ ancestors through a mask, so reordering the beam moves the mask and not the cach
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 import torch
@@ -15,6 +16,7 @@ from torch.nn.functional import pad
 
 from espnet_geo.nn.cpu_kernels import rows_at
 from espnet_geo.nn.low_rank import keep_rows
+from espnet_geo.nn.scorers.keys_values import KeysValues
 from espnet_geo.nn.scorers.trace import Trace
 
 # The cache is cleared of abandoned branches once in this many steps.
@@ -36,25 +38,21 @@ class Attention(NamedTuple):
         """(utterances, items, width) to (utterances, heads, items, width / heads)."""
         return x.view(*x.shape[:2], self.heads, -1).transpose(1, 2)
 
-    def keys_values(self, x: Tensor) -> Tensor:
-        keys = self.key_norm(self._split(self.key(x)))
-        return torch.stack([keys, self._split(self.value(x))])
+    def keys_values(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        return self.key_norm(self._split(self.key(x))), self._split(self.value(x))
 
     def attend(
         self,
         x: Tensor,
-        keys_values: Tensor,
+        keys_values: KeysValues,
         mask: Tensor,
         watch: Callable[[Tensor], None] | None = None,
     ) -> Tensor:
         queries = self.query_norm(self._split(self.query(x)))
-        # For a beam's few queries, torch's fused attention is no faster, and in bfloat16 slower.
-        scores = (queries * queries.size(3) ** -0.5) @ keys_values[0].mT
-        weights = scores.add_(mask).softmax(dim=3)
+        weights = keys_values.scores(queries * queries.size(3) ** -0.5).add_(mask).softmax(dim=3)
         if watch:
             watch(weights)
-        mixed = weights @ keys_values[1]
-        return self.output(mixed.transpose(1, 2).flatten(2))
+        return self.output(keys_values.mix(weights).transpose(1, 2).flatten(2))
 
 
 class Block(NamedTuple):
@@ -75,19 +73,25 @@ class CachedDecoder:
         output: Callable[[Tensor, int], Tensor],
         memories: Sequence[Tensor],
         lengths: Tensor,
+        stored_as: type[KeysValues] = KeysValues,
     ) -> None:
         """`decoder` is a view that this search has to itself, and `blocks` are its layers.
 
-        `embed` and `output` take the position too.
+        `embed` and `output` take the position too. `stored_as` holds what `memories` give.
         """
         self._decoder, self._blocks, self._embed, self._output = decoder, blocks, embed, output
         self._position = 0
-        # By block, (2, utterances, heads, frames or nodes, width / heads).
         self._memories = [
-            [cross.keys_values(m) for cross, m in zip(block.attentions[1:], memories, strict=True)]
+            [
+                stored_as(*map(Tensor.contiguous, cross.keys_values(memory)))
+                for cross, memory in zip(block.attentions[1:], memories, strict=True)
+            ]
             for block in blocks
         ]
-        self._past = [own[0][:, :, :, :0] for own in self._memories]
+        # By block, (2, utterances, heads, nodes, width / heads).
+        count, _, width = memories[0].shape
+        all_heads = (block.attentions[0].heads for block in blocks)
+        self._past = [memories[0].new_empty(2, count, n, 0, width // n) for n in all_heads]
         frames = torch.arange(memories[0].size(1), device=lengths.device)
         self._memory_mask = self._as_bias((frames < lengths[:, None])[:, None])
         # (utterances, hypotheses, nodes)
@@ -118,8 +122,8 @@ class CachedDecoder:
             first_norm, *norms, last_norm = block.norms
             to_past, *crosses = block.attentions
             past, normed = past[:, :, :, : start + width], first_norm(x)
-            past[:, :, :, start:] = to_past.keys_values(normed)
-            x = x + to_past.attend(normed, past, ancestors)
+            past[0, :, :, start:], past[1, :, :, start:] = to_past.keys_values(normed)
+            x = x + to_past.attend(normed, KeysValues(*past), ancestors)
             for norm, cross, memory in zip(norms, crosses, memories, strict=True):
                 x = x + cross.attend(norm(x), memory, self._memory_mask, watch)
             x = x + block.feed_forward(last_norm(x))
@@ -131,9 +135,9 @@ class CachedDecoder:
             self.trace.follow(parents, tokens)
 
     def keep(self, rows: Tensor) -> None:
-        for cached in (*self._memories, self._past):
-            for index, keys_values in enumerate(cached):  # one at a time, to hold no second copy
-                cached[index] = keys_values.index_select(1, rows)
+        for memory in chain(*self._memories):
+            memory.keep(rows)
+        self._past = [past.index_select(1, rows) for past in self._past]
         self._memory_mask, self._ancestors = self._memory_mask[rows], self._ancestors[rows]
         keep_rows(self._decoder, rows)
         if self.trace:

@@ -1,0 +1,57 @@
+"""Products with 8-bit weights, on an x86 CPU.
+
+Each output has its scale, and so has each row of the input: batches change nothing.
+"""
+
+import warnings
+
+import torch
+from torch import Tensor
+
+USUAL_ROWS = 256
+_MOST_INPUT = 126  # not 127, as bfloat16 may round a quotient up
+_ZERO_POINT = 128
+# torch has deprecated the only way to give FBGEMM its weights.
+_HAS_FBGEMM = "fbgemm" in torch.backends.quantized.supported_engines and hasattr(torch, "qint8")
+
+
+def cpu_has(*features: str) -> bool:
+    return any(torch.cpu.get_capabilities().get(feature) for feature in features)
+
+
+class Int8:
+    def __init__(self, weight: Tensor, has_few_rows: bool) -> None:
+        """For few rows of float32, FBGEMM is several times as fast as oneDNN."""
+        # Without VNNI, pairs of products are summed in 16 bits, which 8-bit weights would overflow.
+        most = 127 if cpu_has("avx512_vnni") else 63
+        scales = weight.abs().amax(dim=1).float().clamp(min=1e-12) / most
+        zeros = torch.zeros(len(scales), dtype=torch.long)
+        self._by_fbgemm = _HAS_FBGEMM and has_few_rows and weight.dtype == torch.float32
+        if self._by_fbgemm:
+            with warnings.catch_warnings(action="ignore"):
+                rounded = torch.quantize_per_channel(weight, scales, zeros, 0, torch.qint8)
+                self._packed = torch.ops.quantized.linear_prepack(rounded, None)
+        else:
+            rounded = (weight / scales[:, None]).round_().to(torch.int8)
+            packed = torch.ops.onednn.qlinear_prepack(rounded, [USUAL_ROWS, weight.size(1)])
+            self._packed = packed, scales, zeros
+
+    def __call__(self, x: Tensor, bias: Tensor | None) -> Tensor:
+        # Positive floats are ordered as their bits are, and integers are compared far faster.
+        bits = torch.int32 if x.dtype == torch.float32 else torch.int16
+        largest = (scratch := x.abs()).view(bits).amax(dim=-1, keepdim=True).view(x.dtype)
+        step = largest.clamp_(min=1e-12).div_(_MOST_INPUT)
+        y = self._product(torch.div(x, step, out=scratch))
+        return y.mul_(step) if bias is None else torch.addcmul(bias, y, step, out=y)
+
+    def _product(self, scaled: Tensor) -> Tensor:
+        y: Tensor
+        if self._by_fbgemm:
+            product = torch.ops.quantized.linear_with_input_q_dq_qweight_dq_output_fp32
+            y = product(scaled, 1.0, _ZERO_POINT, self._packed)
+        else:
+            rounded = scaled.round_().to(torch.int8).view(torch.uint8).bitwise_xor_(_ZERO_POINT)
+            y = torch.ops.onednn.qlinear_pointwise(
+                rounded, 1.0, _ZERO_POINT, *self._packed, None, 1.0, 0, scaled.dtype, "none", [], ""
+            )
+        return y

@@ -1,0 +1,37 @@
+import pytest
+import torch
+
+from espnet_geo.backbones import whisper_layers
+from espnet_geo.backbones.loading import load_backbone
+from espnet_geo.nn.merging import like_neighbours
+from espnet_geo.nn.view import view
+from tests.helpers import noise
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_runs_of_like_frames_are_found(seed):
+    torch.manual_seed(seed)
+    runs = torch.arange(30).repeat_interleave(torch.randint(1, 6, (30,)))
+    frames = torch.randn(30, 16)[runs] + 0.01 * torch.randn(len(runs), 16)
+    assert like_neighbours(frames, 30).equal(runs)
+
+
+@pytest.mark.parametrize("value", [0.0, torch.nan])
+def test_frames_that_cannot_be_told_apart_still_give_that_many_runs(value):
+    assert like_neighbours(torch.full((20, 4), value), 7).unique_consecutive().tolist() == [
+        *range(7)
+    ]
+
+
+@torch.inference_mode()
+def test_merging_equal_frames_changes_nothing(toy, monkeypatch):
+    """With no positions, the frames of the padding are equal."""
+    backbone = load_backbone(toy)
+    backbone.model.encoder.embed_positions.weight.zero_()
+    monkeypatch.setattr(whisper_layers, "MERGED_AFTER", 1)
+    features = backbone.features(noise(1))
+    encoder = whisper_layers.with_fast_layers(view(backbone.model.encoder))
+    merged = whisper_layers.encode_merged(encoder, backbone._padded(features))
+    [whole] = backbone.encode(backbone.model, [features])
+    torch.testing.assert_close(merged, whole, atol=1e-4, rtol=1e-4)
+    assert encoder.layers[1].self_attn.keys.size(1) == 0.7 * len(whole)
