@@ -4,27 +4,27 @@
 set -euo pipefail
 root=$(cd -P "$(dirname "${BASH_SOURCE[0]}")" && cd .. && pwd)
 venv=$root/.venv
-uv_version=0.14.0
+uv_version=0.14.1
+wanted=$(cat "$root/.python-version")
 
 stop() {
     echo "error: $1" >&2
     exit 1
 }
 
-# ESPnet needs 3.12 or 3.13, and python3 is often older. uv does not look among pyenv's versions.
+# python3 is often another version, and uv does not look among pyenv's.
 find_python() {
     local python
-    for python in ${PYTHON:+"$PYTHON"} python3.12 python3.13 python3 \
-        "${PYENV_ROOT:-$HOME/.pyenv}"/versions/3.1[23]*/bin/python; do
-        "$python" -c 'import sys; assert sys.version_info[:2] in ((3, 12), (3, 13)); print(sys.executable)' \
+    for python in "python$wanted" python3 "${PYENV_ROOT:-$HOME/.pyenv}/versions/$wanted"*/bin/python3; do
+        "$python" -c "import sys; assert sys.version.startswith('$wanted.'); print(sys.executable)" \
             2>/dev/null && return
     done
-    echo 3.12 # uv downloads it
+    echo "$wanted" # uv downloads it
 }
 
 build_venv() {
     local python uv
-    python=$(find_python)
+    python=${PYTHON:-$(find_python)}
     if ! uv=$(command -v uv); then
         uv=$root/.tools/bin/uv
         for pip_owner in "$python" python3; do
@@ -34,8 +34,11 @@ build_venv() {
         [ -x "$uv" ] || stop "pip could not install uv; run: sudo apt-get install python3-pip"
     fi
     echo "Setting up $venv. A first install downloads about 3 GB." >&2
-    "$uv" venv --quiet --allow-existing --python "$python" "$venv" ||
-        stop "found no Python 3.12 or 3.13; run: pyenv install 3.12 (or set PYTHON to one)"
+    "$uv" venv --quiet --clear --python "$python" "$venv" ||
+        stop "found no Python $wanted; run: pyenv install $wanted (or set PYTHON to one)"
+    # editdistance has no wheel after Python 3.12.
+    command -v c++ >/dev/null || apt_install g++ >/dev/null 2>&1 ||
+        echo "Building editdistance needs a compiler; run: sudo apt-get install g++" >&2
     "$uv" pip install --quiet --python "$venv" --compile-bytecode --no-deps -r "$root/requirements.lock"
     "$uv" pip install --quiet --python "$venv" --no-deps --no-build-isolation --editable "$root"
 }
@@ -48,7 +51,7 @@ apt_install() {
 }
 
 # A moved checkout needs its scripts rewritten, so its path is part of the stamp.
-stamp=$({ echo "$root" && cat "$root/requirements.lock" "$root/pyproject.toml"; } | cksum)
+stamp=$({ echo "$root" && cat "$root"/{requirements.lock,pyproject.toml,.python-version}; } | cksum)
 if [ ! -x "$venv/bin/python" ] || [ "$(cat "$venv/.stamp" 2>/dev/null)" != "$stamp" ]; then
     build_venv
     echo "$stamp" >"$venv/.stamp"
