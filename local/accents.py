@@ -26,6 +26,7 @@ from espnet_geo.geo.notation import parse_place
 from espnet_geo.geo.places import Place
 
 WORDS_AN_UTTERANCE, PAUSE_SECONDS = 23, 0.03
+COMMIT = "its last commit before 2021-04-15"  # later ones cut the silences
 SHARES = {"train": 0.7, "dev": 0.1, "test": 0.2}
 _NEEDED = ("speaker", "audio", "country", "firstlanguage", "lat", "lon")
 SPEAKER_COLUMNS = Columns(
@@ -102,7 +103,7 @@ def splice(reader: Reader, target: Path, seed: int) -> list[tuple[str, float, fl
     """Write the reader's new recording. Returns each utterance's text, start and end."""
     samples, rate = soundfile.read(reader.audio, dtype="int16")
     if reader.words[-1].start * rate > len(samples):
-        raise InputError(f"{reader.audio}: ends before its last word; check out commit 26d79a2")
+        raise InputError(f"{reader.audio}: ends before its last word; check out {COMMIT}")
     pause = np.zeros((round(PAUSE_SECONDS * rate), *samples.shape[1:]), samples.dtype)
     shuffled = Random(f"{seed} {reader.name}").sample(reader.words, len(reader.words))
     pieces, utterances, start = [], [], 0.0
@@ -133,14 +134,14 @@ def write_corpus(readers: list[Reader], manifest: Path, seed: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", type=Path, help="the folder of speakers.csv and word_times.tsv")
-    parser.add_argument("clone", type=Path, help="of andrewwang247/accent-classifier, at 26d79a2")
+    parser.add_argument("clone", type=Path, help=f"andrewwang247/accent-classifier, at {COMMIT}")
     parser.add_argument("manifest", type=Path, help="the CSV file to write; audio goes beside it")
     parser.add_argument("--seed", type=int, default=0, help="of the order and the split")
     args = parser.parse_args()
     with console():
         readers = [own for own in read_readers(args.tables, args.clone) if not own.is_standard]
         if absent := next((own.audio for own in readers if not own.audio.is_file()), None):
-            raise InputError(f"{absent}: is missing; give a whole clone, at commit 26d79a2")
+            raise InputError(f"{absent}: is missing; give a whole clone, at {COMMIT}")
         write_corpus(readers, args.manifest, args.seed)
 
 
