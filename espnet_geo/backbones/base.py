@@ -148,6 +148,7 @@ class Backbone(ABC):
     choice = ""  # what was chosen at loading, such as a language
     precision = "float32"
     is_auto = False  # the user left the precision to us
+    merges_frames = False  # in `encode_for_search`
     takes_features = False
     keeps_level = False  # even of very quiet or loud audio, as stock ESPnet does
     max_seconds: float = MAX_SECONDS
@@ -329,7 +330,7 @@ class Backbone(ABC):
         return False
 
     def encode_for_search(self, model: Any, frames: Sequence[Tensor]) -> list[Tensor]:
-        """As `encode`. With `is_auto`, a family may take a short cut that keeps the WER."""
+        """As `encode`. With `is_auto`, a family may merge like frames to save work."""
         return self.encode(model, frames)
 
     def encode_unadapted(self, frames: Sequence[Tensor], block: int | None = None) -> list[Tensor]:

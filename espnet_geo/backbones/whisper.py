@@ -38,6 +38,7 @@ _SIZES = (
 # Scaled log-mel values are clamped to this range below their peak, and to this floor.
 _RANGE, _FLOOR = 2.0, -1.5
 _LEAST_SAMPLES = 800
+LEAST_MERGING_BLOCKS = 6  # a shallower encoder would save little
 LANGUAGE_UTTERANCES = 8  # from which a language is found
 # Without a generation_config.json, transformers takes these from config.json.
 _ALSO_IN_CONFIG = (
@@ -258,9 +259,11 @@ class WhisperBackbone(TransformersBackbone):
     def subsample(self, features: Tensor, model: Any = None) -> Tensor:
         return features.to(self.device)
 
-    @property
-    def merges_frames(self) -> bool:
-        return self.is_auto and self.precision == "int8"
+    def to(self, device: str, precision: str = "float32") -> Self:
+        super().to(device, precision)
+        is_deep = self.blocks >= LEAST_MERGING_BLOCKS
+        self.merges_frames = self.is_auto and self.precision == "int8" and is_deep
+        return self
 
     def _padded(self, mel: Tensor) -> Tensor:
         """(bins, features), with silence up to 30 s."""

@@ -163,7 +163,8 @@ class Recognizer:
     def settings(self) -> dict[str, Any]:
         """All that a result depends on, besides the speech."""
         search = {name: value for name, value in vars(self.options).items() if name != "batch_size"}
-        model = {"model": self.bundle.fingerprint, "precision": self._backbone.precision}
+        merged = ", merged frames" if self._backbone.merges_frames else ""
+        model = {"model": self.bundle.fingerprint, "precision": self._backbone.precision + merged}
         model["backbone_settings"] = self.bundle.backbone_settings
         return model | {"head": self.head or self.bundle.default_head} | search
 
