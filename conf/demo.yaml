@@ -42,7 +42,10 @@ training:
   num_workers: 0
   max_epoch: 2
 
+# Training from scratch magnifies rounding, which differs with the number of threads. On one, all
+# the compared systems get the same start however many cores there are.
 backbone_training:
+  max_threads: 1
   num_iters_per_epoch: 400
   optim_conf: {lr: 0.004}
   scheduler_conf: {max_steps: 800}
@@ -50,6 +53,7 @@ backbone_training:
 # Long enough for the model to start telling dialects apart by itself. Adapters that have to make
 # that step do so at a moment that rounding decides.
 finetuning:
+  max_threads: 1
   shuffle_within_batch: true # all segments are of one length, so a batch would be of one speaker
   num_iters_per_epoch: 200
   optim_conf: {lr: 0.003}
@@ -67,6 +71,7 @@ adapters: {rank: 16, orthogonality: 0.8, entropy: 5.0, random_start: true}
 
 comparison:
   controls: true
+  head_rows: false
   # What the search below found with seed 0. `rates: null` runs it again.
   rates: {finetuned: 0.003, lora: 0.012, gloria_constant: 0.003, gloria: 0.006, joint: 0.012}
   rate_step: 2

@@ -16,7 +16,7 @@ backbone_training: {num_iters_per_epoch: 120, optim_conf: {lr: 0.01}, scheduler_
 finetuning: {num_iters_per_epoch: 10, scheduler_conf: {max_steps: 20}}
 adapter_training: {num_iters_per_epoch: 15, optim_conf: {lr: 0.02}, scheduler_conf: {max_steps: 30}}
 adapters: {rank: 4}
-comparison: {controls: false}
+comparison: {controls: false, head_rows: true}
 head: {max_epoch: 20, warmup_steps: 5}
 distribution_head: {warmup_steps: 5}
 studies: {by_default: true, durations: [2, 5, 60], radii_km: [15, 500], components: 3, word_utterances: 6}

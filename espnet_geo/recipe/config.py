@@ -75,6 +75,7 @@ class Composition:
 @dataclass
 class Comparison:
     controls: bool = False  # with the joint system and the search for rates
+    head_rows: bool = True  # GLoRIA with each head and pooling, besides the paper's
     rates: dict[str, float | None] | None = None  # of the trainings that are not searched
     rate_step: float = 3.0  # between two rates that are tried
     trial_share: float = 0.2  # of the updates, that a trial gets

@@ -36,6 +36,7 @@ class System:
 _gloria = partial(System, adapters="gloria")
 _joint = partial(System, backbone=joint_backbone("joint"), adapters="joint")
 CONTROLS = ("finetuned", "lora", "gloria_constant")  # these use no place
+HEAD_ROWS = ("crh_pooled", "early_gloria", "distribution_gloria", "distribution_pooled")
 SYSTEMS = {
     "pretrained": System("Pretrained", backbone="backbone"),
     "stage5": System("After stage 5"),
@@ -64,6 +65,8 @@ def systems_of(run: Experiment) -> dict[str, System]:
     """The rows of the run's tables."""
     trained = compared(run)
     systems = {name: s for name, s in SYSTEMS.items() if s.adapters in (None, *trained)}
+    if not run.config.comparison.head_rows:
+        systems = {name: system for name, system in systems.items() if name not in HEAD_ROWS}
     # On real speech the ridge head tends to place best, and then `transcribe` steers by it.
     if not (run.config.fit_to_corpus and run.can_locate):
         systems.pop("joint_ridge", None)

@@ -28,6 +28,7 @@ from espnet_geo.formats import kaldi
 from espnet_geo.nn.adapters import AdapterSettings
 from espnet_geo.nn.rules import rule_named
 from espnet_geo.nn.weights import read_weights
+from espnet_geo.parallel import torch_threads
 from espnet_geo.progress import progress
 from espnet_geo.training.history import History
 from espnet_geo.training.mixture import MixedEpochs, MixedExamples, Mixture
@@ -139,6 +140,7 @@ class GeoTask(ASRTask):  # type: ignore[misc]
         parser.add_argument("--backbone_lr", type=float, help="Train it beside the adapters")
         parser.add_argument("--fixed_place", type=yaml.safe_load, default=False)
         parser.add_argument("--bfloat16", type=yaml.safe_load, default=False)
+        parser.add_argument("--max_threads", type=int, help="torch's, on a CPU")
         parser.add_argument("--penalty_weights", type=yaml.safe_load, default={})
         parser.add_argument("--mixture", type=yaml.safe_load, help="Speech to compose and train on")
 
@@ -250,7 +252,8 @@ def train(options: Mapping[str, Any], folder: Path, train_set: Path, dev_set: Pa
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / "stderr.log").open("a", encoding="utf-8") as noise, redirect_stderr(noise):
         try:
-            GeoTask.main(args)
+            with torch_threads(args.max_threads):
+                GeoTask.main(args)
         finally:
             if distributed.is_initialized():
                 distributed.destroy_process_group()

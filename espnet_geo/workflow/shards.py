@@ -3,8 +3,8 @@
 import math
 import pickle
 import traceback
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from threading import Event, Lock
@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple
 
 from espnet_geo.errors import InputError, first_line
 from espnet_geo.files import replacing
-from espnet_geo.parallel import map_all
+from espnet_geo.parallel import map_all, torch_threads
 from espnet_geo.progress import progress
 from espnet_geo.workflow.job import Job
 
@@ -94,7 +94,7 @@ def map_shards[T, R](
         works = [partial(_run_each, waiting[first::jobs]) for first in range(jobs)]
         job.slurm.run(job.folder, works, gpus=min(1, job.ngpu) if needs == "device" else 0)
     elif waiting:
-        with nullcontext() if needs == "no torch" else _cores_shared_by(nj):
+        with nullcontext() if needs == "no torch" else torch_threads(shared_by=nj):
             _in_threads(name, waiting, nj)
     return [result for path in results for result in pickle.loads(path.read_bytes())]
 
@@ -102,19 +102,6 @@ def map_shards[T, R](
 def _run_each(shards: Sequence[_Shard[Any, Any]]) -> None:
     for shard in shards:
         shard.run()
-
-
-@contextmanager
-def _cores_shared_by(jobs: int) -> Iterator[None]:
-    """Threads started in the block each take their share of torch's cores."""
-    import torch
-
-    cores = torch.get_num_threads()
-    torch.set_num_threads(max(1, cores // jobs))
-    try:
-        yield
-    finally:
-        torch.set_num_threads(cores)
 
 
 def _in_threads(name: str, shards: Sequence[_Shard[Any, Any]], nj: int) -> None:

@@ -99,3 +99,16 @@ def test_a_truncated_checkpoint_resumes_from_the_last_whole_one(train, tmp_path,
     caplog.set_level("INFO", "espnet_geo")
     assert_identical(torch.load(train()), expected)
     assert "resuming after epoch 1" in caplog.text
+
+
+def test_max_threads_gives_the_same_weights_on_any_number_of_cores(train):
+    before, weights = torch.get_num_threads(), []
+    try:
+        for cores in (1, 2):
+            torch.set_num_threads(cores)
+            path = train(str(cores), max_epoch=1, low_rank=None, max_threads=1)
+            weights.append(torch.load(path))
+            assert torch.get_num_threads() == cores
+    finally:
+        torch.set_num_threads(before)
+    assert_identical(*weights)
