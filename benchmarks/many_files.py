@@ -35,7 +35,7 @@ def main() -> None:
             (audio / "manifest.csv").write_text("\n".join(rows))
             transcribe = partial(espnet_geo.transcribe, audio, recognizer, Path(scratch, "out"))
             prepare = partial(cli.main, ["prepare", str(audio), "--output_dir", f"{scratch}/data"])
-            seconds = map(seconds_taken, (transcribe, transcribe, prepare))
+            seconds = [seconds_taken(transcribe), seconds_taken(transcribe), seconds_taken(prepare)]
             times = [f"{1000 * own / count:.1f}" for own in seconds]
             print(f"| {count:,} | {' | '.join(times)} |", flush=True)
 

@@ -62,7 +62,7 @@ def main() -> None:
     add("--peer", nargs="+", default=["int8:8"], metavar="PRECISION:BATCH_SIZE")
     add("--ngpu", type=int, choices=(0, 1), default=0)
     args = parser.parse_args()
-    clips, rows = first_minutes(read_levels(args.manifest)[1], args.minutes), []
+    clips, rows = first_minutes(read_levels(args.manifest)[1], args.minutes), list[list[Cell]]()
     with tempfile.TemporaryDirectory() as work:
         turns = write_conversation(audio := Path(work, "conversation.wav"), clips)
         refs = [turn.text for turn in turns]

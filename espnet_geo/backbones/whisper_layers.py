@@ -25,7 +25,8 @@ class _EncoderAttention(nn.Module):
         self.keys, rows = k.flatten(2), []
         for utterance in zip(q * self.scaling, k, v, strict=True):
             heads = zip(*(x.unbind(1) for x in utterance), strict=True)
-            rows.append(torch.cat([attend_head(*head, attention_mask) for head in heads], dim=1))
+            mixed = [attend_head(query, key, value, attention_mask) for query, key, value in heads]
+            rows.append(torch.cat(mixed, dim=1))
         return self.out_proj(torch.stack(rows)), None
 
 

@@ -85,8 +85,9 @@ def rows_at(tensor: Tensor, index: Tensor) -> Tensor:
 
 def attend_head(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None = None) -> Tensor:
     """One head of one utterance, with the query scaled. On long inputs this beats torch's own."""
-    is_by_key = bias is None or bias.ndim == 1  # which the product adds at no cost
-    scores = linear(query.contiguous(), key.contiguous(), bias if is_by_key else None)
-    scores = scores if is_by_key else scores.add_(bias)
+    if bias is None or bias.ndim == 1:  # one for each key, which the product adds at no cost
+        scores = linear(query.contiguous(), key.contiguous(), bias)
+    else:
+        scores = linear(query.contiguous(), key.contiguous()).add_(bias)
     scores = torch.softmax(scores, dim=1, out=None if scores.requires_grad else scores)
     return linear(scores, value.t().contiguous())

@@ -4,6 +4,7 @@ Each output has its scale, and so has each row of the input: batches change noth
 """
 
 import warnings
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -41,17 +42,14 @@ class Int8:
         bits = torch.int32 if x.dtype == torch.float32 else torch.int16
         largest = (scratch := x.abs()).view(bits).amax(dim=-1, keepdim=True).view(x.dtype)
         step = largest.clamp_(min=1e-12).div_(_MOST_INPUT)
-        y = self._product(torch.div(x, step, out=scratch))
+        y: Tensor = self._product(torch.div(x, step, out=scratch))
         return y.mul_(step) if bias is None else torch.addcmul(bias, y, step, out=y)
 
-    def _product(self, scaled: Tensor) -> Tensor:
-        y: Tensor
+    def _product(self, scaled: Tensor) -> Any:
         if self._by_fbgemm:
             product = torch.ops.quantized.linear_with_input_q_dq_qweight_dq_output_fp32
-            y = product(scaled, 1.0, _ZERO_POINT, self._packed)
-        else:
-            rounded = scaled.round_().to(torch.int8).view(torch.uint8).bitwise_xor_(_ZERO_POINT)
-            y = torch.ops.onednn.qlinear_pointwise(
-                rounded, 1.0, _ZERO_POINT, *self._packed, None, 1.0, 0, scaled.dtype, "none", [], ""
-            )
-        return y
+            return product(scaled, 1.0, _ZERO_POINT, self._packed)
+        rounded = scaled.round_().to(torch.int8).view(torch.uint8).bitwise_xor_(_ZERO_POINT)
+        return torch.ops.onednn.qlinear_pointwise(
+            rounded, 1.0, _ZERO_POINT, *self._packed, None, 1.0, 0, scaled.dtype, "none", [], ""
+        )

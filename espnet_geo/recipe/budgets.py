@@ -115,8 +115,8 @@ def write_curves(page: Document, run: Experiment, titles: Mapping[str, str]) -> 
                 dev_axes.set_ylabel(history.dev_measure, color=COLOURS[1])
             axes.plot(*zip(*history.train, strict=True), color=COLOURS[0], linewidth=1)
             dev_axes.plot(*zip(*history.dev, strict=True), color=COLOURS[1], marker=".")
-            for own in (axes, dev_axes):
-                own.locator_params(nbins=3)
+            for panel in (axes, dev_axes):
+                panel.locator_params(nbins=3)
             curves = {"Training loss": history.train, f"Dev {history.dev_measure}": history.dev}
             for label, curve in curves.items():
                 points += ([title, label, round(update), value] for update, value in curve)

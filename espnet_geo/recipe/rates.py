@@ -148,7 +148,7 @@ def _measure(run: Experiment, job: Job, options: Section, folder: Path) -> float
 
 def _trial(run: Experiment, name: str, options: Section, job: Job, rate: float) -> float:
     """The loss or WER on dev. The trial's weights are deleted."""
-    from torch.distributed import FileStore
+    from torch.distributed import FileStore  # type: ignore[attr-defined]
 
     folder, group = rate_file(run, name).with_name(f"{rate:g}"), job.group
     if (finished := folder / "dev.json").exists():

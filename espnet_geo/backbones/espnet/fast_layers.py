@@ -33,8 +33,10 @@ class _ChannelsLast(nn.Sequential):
     """The subsampling's convolutions, which are fastest with the channels innermost."""
 
     def forward(self, x: Tensor) -> Tensor:
-        y: Tensor = super().forward(x.to(memory_format=torch.channels_last))
-        return y
+        x = x.to(memory_format=torch.channels_last)
+        for layer in self:
+            x = layer(x)
+        return x
 
 
 class _Convolution(nn.Module):

@@ -15,7 +15,7 @@ from espnet_geo.nn.rules.lora import start_as_backbone
 
 def spread_out(points: np.ndarray, count: int) -> np.ndarray:
     """Each is the point furthest from those before it. There are fewer once all are taken."""
-    chosen, distances = [], np.full(len(points), np.inf)
+    chosen, distances = list[np.ndarray](), np.full(len(points), np.inf)
     while len(chosen) < count and distances.max() > 0:
         chosen.append(points[distances.argmax()])
         distances = np.minimum(distances, np.linalg.norm(points - chosen[-1], axis=1))
