@@ -1,7 +1,6 @@
 """The parallel map, over threads or processes."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 
 from joblib import Parallel, delayed
 
@@ -10,19 +9,6 @@ from espnet_geo.progress import progress
 
 # Below this, starting processes takes longer than the work.
 PROCESS_BYTES = 20_000_000
-
-
-@contextmanager
-def torch_threads(most: int | None = None, shared_by: int = 1) -> Iterator[None]:
-    """Limit torch's threads. Each of `shared_by` threads started in the block takes a share."""
-    import torch
-
-    cores = torch.get_num_threads()
-    torch.set_num_threads(max(1, min(cores // shared_by, most or cores)))
-    try:
-        yield
-    finally:
-        torch.set_num_threads(cores)
 
 
 def _attempt[T, R](work: Callable[[T], R], item: T) -> R | InputError:

@@ -28,12 +28,12 @@ from espnet_geo.formats import kaldi
 from espnet_geo.nn.adapters import AdapterSettings
 from espnet_geo.nn.rules import rule_named
 from espnet_geo.nn.weights import read_weights
-from espnet_geo.parallel import torch_threads
 from espnet_geo.progress import progress
 from espnet_geo.training.history import History
 from espnet_geo.training.mixture import MixedEpochs, MixedExamples, Mixture
 from espnet_geo.training.model import TrainedModel
 from espnet_geo.training.schedule import check_schedule
+from espnet_geo.workflow.threads import torch_threads
 
 with redirect_stderr(io.StringIO()):  # see backbones/espnet/fast_layers.py
     from espnet2.tasks.abs_task import scheduler_classes

@@ -12,9 +12,10 @@ from typing import Any, Literal, NamedTuple
 
 from espnet_geo.errors import InputError, first_line
 from espnet_geo.files import replacing
-from espnet_geo.parallel import map_all, torch_threads
+from espnet_geo.parallel import map_all
 from espnet_geo.progress import progress
 from espnet_geo.workflow.job import Job
+from espnet_geo.workflow.threads import torch_threads
 
 SHARD_ITEMS = 1000
 
