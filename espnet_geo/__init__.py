@@ -32,7 +32,7 @@ def load(
     """Load a recogniser.
 
     `model` is a bundle or a backbone: a folder, a packed archive or a Hugging Face name. `dtype`
-    is float32, bfloat16, int8, or auto for the fastest that keeps the WER. `head` names what
+    is float32, bfloat16, int8, or auto for the fastest on this device. `head` names what
     predicts places. `language` and `decoder` are for the backbones that offer them. `search` takes
     `beam_size` and the like.
     """
@@ -91,7 +91,7 @@ def _run_batch(
         if isinstance(model, str | os.PathLike):
             if "ngpu" in for_model:
                 for_model["device"] = device_for(for_model.pop("ngpu"))
-            return load(model, **{"dtype": "auto"} | for_model)
+            return load(model, **for_model)
         if given := for_model.keys() & loading:
             raise InputError(f"{min(given)} is chosen when a model is loaded; give it to `load`")
         return model.with_options(**for_model)

@@ -84,6 +84,7 @@ class Bundle:
     keeps_level: bool = False  # of whole recordings, as bundles of 0.1.0 were evaluated
     backbone_settings: str = ""  # the digest of its files besides the weights
     first_pass: Backbone | None = None  # what the heads read, if `backbone` has other weights
+    _exact_parts: str = ""  # their fingerprint from before they were narrowed
 
     @classmethod
     def load(
@@ -254,7 +255,9 @@ class Bundle:
         self.trained_speech.write(folder)
 
     def to(self, device: str, dtype: str = "float32") -> Self:
-        """Gates and the heads stay in float32."""
+        """Gates and the heads stay in float32. The fingerprint stays as it is."""
+        if dtype != "float32":
+            self._exact_parts = self.fingerprint.rpartition("-")[2]
         narrowed = self.backbone.to(device, dtype).dtype
         if self.first_pass:
             self.first_pass.to(device, dtype)
@@ -292,7 +295,8 @@ class Bundle:
         if self.first_pass:
             parts[FIRST_PASS] = self.first_pass.encoding_parts()
         backbone = self.backbone
-        return f"{backbone.fingerprint}{backbone.choice}-{weights.fingerprint(parts.state_dict())}"
+        of_parts = self._exact_parts or weights.fingerprint(parts.state_dict())
+        return f"{backbone.fingerprint}{backbone.choice}-{of_parts}"
 
     @property
     def needs_place(self) -> bool:

@@ -61,7 +61,7 @@ def by_default(*texts):
         "צה״ל ג׳ירפה",
         "می\u200cخواهم",
         "हिन्दी ภาษาไทย 你好 ᏣᎳᎩ".lower(),
-        "les‿amis \uf1bc \U00010d50",
+        "les‿amis \uf1bc \U00010d70",
     ],
 )  # fmt: skip
 def test_letters_of_any_script_stay(text):

@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from espnet_geo.bundle import Bundle
 
 MOST_TRIALS = 7
+LEAST_TRIAL_UPDATES = 50  # in fewer, a ruinous rate may have no time to show
 
 log = logging.getLogger(__name__)
 
@@ -97,11 +98,13 @@ def _shortened(run: Experiment, options: Section) -> Section:
     """One epoch of `trial_share` of the updates, with the schedule shrunk to fit."""
     from espnet_geo.training import task
 
-    if (share := run.config.comparison.trial_share) == 1:
-        return options
     args = task.parse_options(options)
     batches = task.batches_an_epoch(args, run.features / "train" / "speech_shape")
-    updates = math.ceil(share * args.max_epoch * (batches // args.accum_grad))
+    in_full = args.max_epoch * (batches // args.accum_grad)
+    share = max(run.config.comparison.trial_share, LEAST_TRIAL_UPDATES / in_full)
+    if share >= 1:
+        return options
+    updates = math.ceil(round(share * in_full, 6))
     lengths = {
         key: math.ceil(share * steps)
         for key, steps in args.scheduler_conf.items()

@@ -201,7 +201,7 @@ def test_damaged_frames_do_not_move_what_follows(tmp_path, kind, junk):
 def test_files_that_were_joined_play_on_with_another_rate_and_layout(tmp_path, codec, form):
     first = encode(tmp_path / "1", part(0, 6), codec=codec, form=form)
     stereo = np.stack([part(6, 12)] * 2, axis=1)
-    second = encode(tmp_path / "2", stereo, codec=codec, form=form, rate=44100)
+    second = encode(tmp_path / "2", stereo, codec=codec, form=form, rate=32000)
     cover = b"ID3\3\0\0\0\4\0\0" + bytes(65536) if form != "mpegts" else b""
     (path := tmp_path / "both").write_bytes(first.read_bytes() + cover + second.read_bytes())
     assert_heard(path, (part(0, 5), 0), (part(7, 11), 7), least=0.85, lag=0.15)

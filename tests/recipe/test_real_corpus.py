@@ -237,7 +237,7 @@ def test_the_paper_keeps_its_start_its_penalties_and_its_system(tmp_path):
 
 @pytest.mark.parametrize(("gigabytes", "name"), [(16, "small"), (24, "large-v3-turbo")])
 def test_a_gpu_with_room_gets_the_larger_whisper(monkeypatch, gigabytes, name):
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr("espnet_geo.nn.device.device_for", lambda _: "cuda")
     card = SimpleNamespace(total_memory=gigabytes * 1e9)
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: card)
     assert defaults.default_backbone(1, on_slurm=False) == f"openai/whisper-{name}"

@@ -297,12 +297,12 @@ def test_any_sequence_of_changes_ends_as_a_clean_run(record, transcribe, tmp_pat
     assert visible(out) == visible(tmp_path / "new")
 
 
-def test_by_default_a_transcript_in_any_precision_is_kept(record, finished, tmp_path, monkeypatch):
+def test_auto_keeps_a_transcript_of_any_precision(record, finished, tmp_path, monkeypatch):
     arguments = record("a.wav", FIRST), finished / "exp/demo/model", tmp_path / "out"
     espnet_geo.transcribe(*arguments, dtype="bfloat16")
     with monkeypatch.context() as patch:
         patch.setattr(Transcriber, "decode", None)
-        for options in ({}, {"dtype": "bfloat16"}):
-            assert not espnet_geo.transcribe(*arguments, **options).failures
+        for dtype in ("auto", "bfloat16"):
+            assert not espnet_geo.transcribe(*arguments, dtype=dtype).failures
     [redone] = espnet_geo.transcribe(*arguments, dtype="float32").interviews
     assert redone.made_with["precision"] == "float32"
