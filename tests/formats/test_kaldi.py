@@ -147,6 +147,7 @@ def test_archives_pass_from_and_to_kaldiio(features, tmp_path):
     assert "feats.scp:48: s11-3: cannot read" in refusal("prepare", features, "--output_dir", "new")
 
 
+@pytest.mark.slow
 def test_the_recipe_runs_on_features_with_a_backbone_that_takes_them(features, tmp_path):
     flags = ["run", "--config", TINY, "--corpus", features, "--backbone", tmp_path / "given"]
     flags += ["--stop_stage", 12]

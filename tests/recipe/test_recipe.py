@@ -86,6 +86,7 @@ def test_a_failed_shard_names_its_log_and_nothing_is_scored(work, tmp_path):
     assert not (work / "exp/demo/RESULTS.md").exists()
 
 
+@pytest.mark.slow
 def test_a_given_backbone_keeps_its_tokens_and_the_unknown_rate_is_told(finished, tmp_path, capsys):
     rows = [["audio", "text", "speaker", "lat", "lon", "start", "end"]]
     for u in kaldi.read_directory(finished / "data/demo/train")[:24]:

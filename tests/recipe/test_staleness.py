@@ -167,9 +167,8 @@ class Project:
         return {str(path.relative_to(exp)): path.read_bytes() for path in files}
 
 
-@pytest.mark.parametrize(
-    "seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 12))]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(12))
 def test_any_sequence_of_changes_ends_as_a_clean_run_or_names_the_stale_stage(
     finished, tmp_path, seed
 ):
