@@ -186,7 +186,11 @@ def test_every_system_goes_on_from_a_joint_bundle(finished, exp, tmp_path):
     own = flags(finished, tmp_path, comparison=still, fit_to_corpus=True, finetuning=barely)
     geo(*own, "--backbone", exp / "model")
     later = tmp_path / "exp/demo"
-    assert texts(later, "finetuned") == texts(later, "lora")
+    # Their texts may differ, as BatchNorm's statistics move in fine-tuning at any rate.
+    lora = Bundle.load(later / "finetuned").add(later / "lora/adapters.safetensors")
+    folded = lora.adapters.fold(lora.backbone.model, lora.adapters.gates(None))
+    tuned = Bundle.load(later / "finetuned_control").backbone.model
+    torch.testing.assert_close(*(dict(own.named_parameters()) for own in (tuned, folded)))
     old = Bundle.load(exp / "model")
     new = Bundle.load(later / "joint/backbone").add(later / "joint/adapters.safetensors")
     for was, now in zip(
