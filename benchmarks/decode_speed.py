@@ -75,7 +75,7 @@ def peak_rate(dtype: torch.dtype) -> float:
     return 2.0 * int(x.numel()) * len(weight) / min(map(seconds_taken, cpu_kernels * 30))
 
 
-def headline(folder: Path, rounds: int, device: str) -> None:
+def headline(folder: Path, rounds: int, device: str, reduced: str) -> None:
     """Warm, in one process. The sides take turns, so that a drift in speed hits them all."""
     search, on_cpu = search_for([10], 20) | {"device": device}, device == "cpu"
     waves, stock = noise([10] * (16 if on_cpu else 48)), stock_model(folder / "stock", **search)
@@ -86,7 +86,9 @@ def headline(folder: Path, rounds: int, device: str) -> None:
     for count in () if on_cpu else (16, len(waves)):
         ways[f"Stock, {count} at once"] = partial(stock.batch_decode, waves[:count]), count
     of_stock = len(ways)
-    for model, precision in product(("ours", "cascaded"), ("float32", "auto")):
+    for model, precision in product(
+        ("ours", "cascaded"), dict.fromkeys(("float32", reduced, "auto"))
+    ):
         own = search | {"ctc_weight": 0.0} if model == "cascaded" else search
         ours = espnet_geo.load(folder / model, dtype=precision, **own)
         for count in (1, len(waves)):
@@ -135,7 +137,7 @@ def run_command(
     return Timing(decoding / len(lengths), cost.seconds - decoding, cost.peak_gb)
 
 
-def cell(folder: Path, name: str, beam: int, count: int) -> list[list[Cell]]:
+def cell(folder: Path, name: str, beam: int, count: int, precision: str) -> list[list[Cell]]:
     """Each in a new process. Stock's time for many is scaled up from its better batch size."""
     lengths = LENGTHS[name]
     search = search_for(lengths, beam)
@@ -159,7 +161,7 @@ def cell(folder: Path, name: str, beam: int, count: int) -> list[list[Cell]]:
     best = min(alone, stock(sorted(many[: max(size, len(lengths))]), "--batch_size", size))
     floor, rows = operations(folder, lengths, beam) / peak_rate(torch.float32), []
     for own, theirs in [(lengths, alone)] * (len(lengths) == 1) + [(many, best)]:
-        exact, reduced = ours(own, "float32"), ours(own, "auto")
+        exact, reduced = ours(own, "float32"), ours(own, precision)
         row: list[Cell] = [name, beam, len(own), f"{theirs.python:.2f}", f"{exact.python:.2f}"]
         row += [theirs.python / timing.python for timing in (exact, reduced)]
         row += [theirs.command(len(own)) / timing.command(len(own)) for timing in (exact, reduced)]
@@ -175,6 +177,7 @@ def main() -> None:
     parser.add_argument("--many", type=int, help="utterances in every large cell")
     parser.add_argument("--rounds", type=int, default=3, help="of the first table")
     parser.add_argument("--ngpu", type=int, choices=(0, 1), default=0, help="for the first alone")
+    parser.add_argument("--reduced", default="auto", help="the precision beside float32")
     args = parser.parse_args()
     logging.disable(logging.WARNING)  # stock ESPnet warns of each fixed-length output
     with tempfile.TemporaryDirectory() as name:
@@ -184,15 +187,17 @@ def main() -> None:
         print(f"{torch.get_num_threads()} threads reach {rate:.0f} GFLOP/s in float32")
         if args.rounds:
             random_bundle(cascaded=True).save(folder / "cascaded")
-            headline(folder, args.rounds, device_for(args.ngpu))
+            headline(folder, args.rounds, device_for(args.ngpu), args.reduced)
         if args.ngpu:
             return
         rows = []
         for length, beam in product(args.lengths, args.beams):
-            rows += (own := cell(folder, length, beam, args.many or MANY[length]))
+            rows += (own := cell(folder, length, beam, args.many or MANY[length], args.reduced))
             print(*own, sep="\n", file=sys.stderr, flush=True)
     ratios = [
-        f"{way}, {precision}" for way in ("Python", "Command") for precision in ("float32", "auto")
+        f"{way}, {precision}"
+        for way in ("Python", "Command")
+        for precision in ("float32", args.reduced)
     ]
     header = ["Audio", "Beam", "Utterances", "Stock s", "Ours s", *ratios, "Peak GB", "Of floor"]
     print(ResultTable(header, rows).markdown())
