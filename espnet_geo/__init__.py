@@ -36,13 +36,14 @@ def load(
     predicts places. `language` and `decoder` are for the backbones that offer them. `search` takes
     `beam_size` and the like.
     """
+    from espnet_geo.backbones.loading import open_backbone
     from espnet_geo.bundle import Bundle
     from espnet_geo.decoding.recognizer import Recognizer
     from espnet_geo.hub import model_folder
 
     given = {"language": language, "decoder": decoder}
     choices = {name: value for name, value in given.items() if value}
-    bundle = Bundle.load(model_folder(os.fspath(model)), choices=choices)
+    bundle = Bundle.load(model_folder(os.fspath(model)), choices=choices, read=open_backbone)
     return Recognizer(bundle.to(device, dtype), head, **search)
 
 

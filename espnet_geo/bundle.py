@@ -1,6 +1,6 @@
 """A model with all that it needs: backbone, adapters, heads and bounding box."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self, cast
@@ -84,11 +84,15 @@ class Bundle:
     keeps_level: bool = False  # of whole recordings, as bundles of 0.1.0 were evaluated
     backbone_settings: str = ""  # the digest of its files besides the weights
     first_pass: Backbone | None = None  # what the heads read, if `backbone` has other weights
-    _exact_parts: str = ""  # their fingerprint from before they were narrowed
+    _exact_fingerprint: str = ""  # from before it was narrowed
 
     @classmethod
     def load(
-        cls, folder: Path, backbone: Backbone | None = None, choices: Mapping[str, str] = {}
+        cls,
+        folder: Path,
+        backbone: Backbone | None = None,
+        choices: Mapping[str, str] = {},
+        read: Callable[[Path, Mapping[str, str]], Backbone] = load_backbone,
     ) -> Self:
         """A bundle, or a plain model's folder. `backbone` stands in for the folder's."""
         if not (folder / INDEX).exists():
@@ -98,7 +102,7 @@ class Bundle:
                 )
             if backbone:
                 return cls(backbone)
-            return cls(load_backbone(folder, choices), backbone_settings=settings_digest(folder))
+            return cls(read(folder, choices), backbone_settings=settings_digest(folder))
         index = read_json(folder / INDEX)
         if not isinstance(index.get("format"), int):
             raise InputError(f"{folder / INDEX}: is damaged, as it names no format; copy it again")
@@ -121,7 +125,7 @@ class Bundle:
                 f"{folder}: keeps the {min(choices)} it was trained with; leave it out"
             )
         bundle = cls(
-            backbone or load_backbone(folder),
+            backbone or read(folder, {}),
             bounds=bounds,
             search=search,
             note=note,
@@ -257,7 +261,7 @@ class Bundle:
     def to(self, device: str, dtype: str = "float32") -> Self:
         """Gates and the heads stay in float32. The fingerprint stays as it is."""
         if dtype != "float32":
-            self._exact_parts = self.fingerprint.rpartition("-")[2]
+            self._exact_fingerprint = self.fingerprint
         narrowed = self.backbone.to(device, dtype).dtype
         if self.first_pass:
             self.first_pass.to(device, dtype)
@@ -291,12 +295,12 @@ class Bundle:
     @property
     def fingerprint(self) -> str:
         """Of all that decides a result, the search aside."""
-        parts = nn.ModuleDict({**self._all_adapters, **self.heads})
+        if self._exact_fingerprint:
+            return self._exact_fingerprint
+        backbone, parts = self.backbone, nn.ModuleDict({**self._all_adapters, **self.heads})
         if self.first_pass:
             parts[FIRST_PASS] = self.first_pass.encoding_parts()
-        backbone = self.backbone
-        of_parts = self._exact_parts or weights.fingerprint(parts.state_dict())
-        return f"{backbone.fingerprint}{backbone.choice}-{of_parts}"
+        return f"{backbone.fingerprint}{backbone.choice}-{weights.fingerprint(parts.state_dict())}"
 
     @property
     def needs_place(self) -> bool:

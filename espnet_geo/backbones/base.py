@@ -1,7 +1,6 @@
 """What adapters, heads, the search and the bundle know of a backbone."""
 
 import copy
-import re
 from abc import ABC, abstractmethod
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -16,6 +15,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from espnet_geo.audio.level import samples_within_range
 from espnet_geo.audio.reading import MAX_SECONDS
+from espnet_geo.backbones.tokens import Tokens
 from espnet_geo.corpus.speech import FEATURES_PER_SECOND, load_features, waveforms
 from espnet_geo.errors import InputError, Problems
 from espnet_geo.formats.utterance import Utterance
@@ -28,14 +28,12 @@ from espnet_geo.nn.scorers.ctc_prefix import CtcPrefixScorer
 from espnet_geo.nn.targets import LayerNames
 from espnet_geo.nn.view import view
 from espnet_geo.nn.weights import State, fingerprint
-from espnet_geo.text import UNSPACED_LETTER
 
 # Past about this many frames a call, activations fall out of a CPU's cache.
 ENCODER_FRAMES = {"cpu": 1024, "cuda": 16384}
 LEAST_NARROWED_WIDTH = 256  # a smaller model is no faster in reduced precision
 
 Loss = tuple[Tensor, dict[str, Tensor], Tensor]  # with its statistics and weight, as in ESPnet
-_TAG = re.compile(r"\u2581?(<.+>|\[.+\])")
 Choices = Mapping[str, str]
 Fetch = Callable[[list[str]], Path]  # downloads the files that fit these patterns
 
@@ -47,49 +45,6 @@ class Vocabulary(NamedTuple):
     blank: int = -1  # without CTC
     most_steps: int | None = None  # None: as many as the utterance has frames
     may_loop: bool = False  # so the search ends a hypothesis that does
-
-
-class Tokens(ABC):
-    unknown_id = -1  # for tokens that can spell any text
-    spaces: tuple[str, ...]  # a token that starts with one of these starts a word
-
-    @abstractmethod
-    def encode(self, text: str) -> list[int]: ...
-
-    @abstractmethod
-    def names(self, ids: Sequence[int]) -> list[str]: ...
-
-    @abstractmethod
-    def decode(self, ids: Sequence[int]) -> str: ...
-
-    @cached_property
-    def separator(self) -> list[int]:
-        """The tokens between two words; none where a word's first token holds the space."""
-        one, two = map(self.encode, ("a", "a a"))
-        return two[len(one) : -len(one)]
-
-    def words(self, ids: Sequence[int]) -> Iterator[tuple[str, list[int]]]:
-        """Each word, with the positions of the tokens that spell it."""
-        groups: list[list[int]] = [[]]
-        is_unspaced = UNSPACED_LETTER.search(self.decode(ids))
-        for position, name in enumerate(self.names(ids)):
-            # Where words are not spaced, each whole character counts as one.
-            last = self.decode([ids[own] for own in groups[-1]])[-1:] if is_unspaced else ""
-            if name.startswith(self.spaces) or UNSPACED_LETTER.match(last):
-                groups.append([])
-            if name not in self.spaces:
-                groups[-1].append(position)
-        for group in filter(None, groups):
-            if word := self.decode([ids[position] for position in group]).strip():
-                yield word, group
-
-
-def case_of(token_list: Sequence[str]) -> Callable[[str], str]:
-    """What brings a text to the tokens' letter case, if they have only one."""
-    letters = "".join(token for token in token_list if not _TAG.fullmatch(token))
-    if letters.isupper():
-        return str.upper
-    return str.lower if letters.islower() else str
 
 
 class TrainingDefaults(NamedTuple):
@@ -148,7 +103,6 @@ class Backbone(ABC):
     choice = ""  # what was chosen at loading, such as a language
     precision = "float32"
     is_auto = False  # the user left the precision to us
-    merges_frames = False  # in `encode_for_search`
     takes_features = False
     keeps_level = False  # even of very quiet or loud audio, as stock ESPnet does
     max_seconds: float = MAX_SECONDS
@@ -329,8 +283,12 @@ class Backbone(ABC):
         """Whether an utterance's encoding would depend on the others in its batch."""
         return False
 
+    @property
+    def merges_frames(self) -> bool:
+        """Whether `encode_for_search` merges like frames, to save work."""
+        return False
+
     def encode_for_search(self, model: Any, frames: Sequence[Tensor]) -> list[Tensor]:
-        """As `encode`. With `is_auto`, a family may merge like frames to save work."""
         return self.encode(model, frames)
 
     def encode_unadapted(self, frames: Sequence[Tensor], block: int | None = None) -> list[Tensor]:
@@ -396,12 +354,16 @@ class Backbone(ABC):
                 fastest_precision(device) if self.width >= LEAST_NARROWED_WIDTH else "float32"
             )
         dtype, self.precision = dtype_for(precision, device), precision
-        for name, part in self.model.to(device).named_children():
-            if name not in self.float32_parts:
-                part.to(dtype)
+        self.place_weights(device, dtype)
         for path, layer in self._packed_layers().items():
             prepack_weight(layer, precision == "int8", has_few_rows="decoder" in path)
         return self
+
+    def place_weights(self, device: str, dtype: torch.dtype) -> None:
+        """Until this is called, a loaded model's weights may lie in their file, of any type."""
+        for name, part in self.model.to(device).named_children():
+            if name not in self.float32_parts:
+                part.to(dtype)
 
     def _packed_layers(self) -> dict[str, nn.Module]:
         """Those that inference runs through `packed_linear`."""

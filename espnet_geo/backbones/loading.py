@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from espnet_geo.backbones.base import Backbone, Choices
 from espnet_geo.backbones.espnet.backbone import EspnetBackbone
 from espnet_geo.backbones.espnet.cascaded import CascadedBackbone
@@ -36,11 +38,18 @@ def _refuse_unknown(choices: Choices, family: type[Backbone], origin: object) ->
         raise InputError(f"{origin}: offers no choice of {unknown.pop()}; leave it out")
 
 
-def load_backbone(folder: Path, choices: Mapping[str, str] = {}) -> Backbone:
-    """`choices` has those of the family's `choice_names`, such as Whisper's language."""
+def open_backbone(folder: Path, choices: Mapping[str, str] = {}) -> Backbone:
+    """As `load_backbone`, but it can run only after `to`, which may need far less memory."""
     family = family_of(folder)
     _refuse_unknown(choices, family, folder)
     return family.load(folder, choices)
+
+
+def load_backbone(folder: Path, choices: Mapping[str, str] = {}) -> Backbone:
+    """`choices` has those of the family's `choice_names`, such as Whisper's language."""
+    backbone = open_backbone(folder, choices)
+    backbone.place_weights("cpu", torch.float32)
+    return backbone
 
 
 def untrained(

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from pathlib import Path, PurePath
 from typing import Any, ClassVar, Self
 
+import torch
 from torch import Tensor, nn
 
 from espnet_geo.backbones.base import Backbone, Choices, Fetch, model_name
@@ -43,9 +44,11 @@ class TransformersBackbone(Backbone):
 
     model_type: ClassVar[str]
     key_prefix: ClassVar[str]  # of `model` in a checkpoint
+    int8_needs_no_weights: ClassVar = False  # all its linear layers then run `packed_linear`
 
     def __init__(self, folder: Path) -> None:
         self._folder, self.origin = folder, model_name(folder)
+        self._mapped, self._unread = set[Tensor](), dict[Tensor, Tensor]()
 
     @abstractmethod
     def _build(self, choices: Choices) -> None: ...
@@ -84,8 +87,29 @@ class TransformersBackbone(Backbone):
         return {k.removeprefix(self.key_prefix): t for shard in shards for k, t in shard.items()}
 
     def _set_model(self, on_meta_device: nn.Module, state: State) -> None:
-        self.model = on_meta_device.to_empty(device="cpu").eval().requires_grad_(False)
-        load_strictly(self.model, state, _weight_files(self._folder)[0], self._folder / CONFIG)
+        """The weights stay mapped from their file, so that no float32 copy need be made."""
+        self.model = on_meta_device.eval().requires_grad_(False)
+        path = _weight_files(self._folder)[0]
+        load_strictly(self.model, state, path, self._folder / CONFIG, assign=True)
+        self._mapped = set(self.model.parameters())
+        if self.int8_needs_no_weights and path.suffix == ".safetensors":
+            again = self._read_state()
+            linear = ((p, m) for p, m in self.model.named_modules() if isinstance(m, nn.Linear))
+            self._unread = {layer.weight: again[f"{name}.weight"] for name, layer in linear}
+
+    def place_weights(self, device: str, dtype: torch.dtype) -> None:
+        if self.precision != "int8":
+            self._unread = {}
+        for weight in (own for own in self.model.parameters() if own not in self._unread):
+            weight.data = weight.data.to(device, dtype, copy=weight in self._mapped)
+        self._mapped = set()
+
+    def to(self, device: str, precision: str = "float32") -> Self:
+        super().to(device, precision)
+        # Mapped pages take memory once they are read, so a mapping that never was replaces them.
+        for weight, unread in self._unread.items():
+            weight.data = unread
+        return self
 
     def _stored_key(self, key: str) -> str:
         return self.key_prefix + key

@@ -17,13 +17,12 @@ from torch.nn import functional
 from espnet_geo.backbones.base import (
     Choices,
     Loss,
-    Tokens,
     TrainingDefaults,
     Vocabulary,
-    case_of,
     model_name,
     padded,
 )
+from espnet_geo.backbones.tokens import Tokens, case_of
 from espnet_geo.backbones.transformers_base import CONFIG, WEIGHTS, TransformersBackbone
 from espnet_geo.errors import InputError, refused_as
 from espnet_geo.files import read_json, write_json

@@ -14,7 +14,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from espnet_geo.backbones import transformers_base
-from espnet_geo.backbones.base import Choices, Loss, Tokens, TrainingDefaults, Vocabulary
+from espnet_geo.backbones.base import Choices, Loss, TrainingDefaults, Vocabulary, padded
+from espnet_geo.backbones.tokens import Tokens
 from espnet_geo.backbones.transformers_base import TransformersBackbone
 from espnet_geo.backbones.whisper_layers import block_outputs, encode_merged, with_fast_layers
 from espnet_geo.errors import InputError, nearest
@@ -134,6 +135,7 @@ class WhisperBackbone(TransformersBackbone):
     # Each utterance is padded to 30 s, so few fit in memory, and a CPU gains nothing from two.
     training_batch: ClassVar = {"cpu": 1, "cuda": 2}
     has_ctc, has_decoder = False, True
+    int8_needs_no_weights = True
     batch_bytes = 1_000_000_000
 
     @classmethod
@@ -208,7 +210,7 @@ class WhisperBackbone(TransformersBackbone):
     @torch.inference_mode()
     def _likeliest_language(self, encoded: Sequence[Tensor]) -> tuple[str, float]:
         ids = list(self._languages.values())
-        logits = (self._logits(self.model, own[None], self._start(1))[0, 0] for own in encoded)
+        logits = (self._started(self.model, *padded([own]))[1][0] for own in encoded)
         probs = torch.stack([own[ids].float().softmax(dim=0) for own in logits]).mean(dim=0)
         return list(self._languages)[int(probs.argmax())].strip("<|>"), float(probs.max())
 
@@ -259,11 +261,9 @@ class WhisperBackbone(TransformersBackbone):
     def subsample(self, features: Tensor, model: Any = None) -> Tensor:
         return features.to(self.device)
 
-    def to(self, device: str, precision: str = "float32") -> Self:
-        super().to(device, precision)
-        is_deep = self.blocks >= LEAST_MERGING_BLOCKS
-        self.merges_frames = self.is_auto and self.precision == "int8" and is_deep
-        return self
+    @property
+    def merges_frames(self) -> bool:
+        return self.is_auto and self.precision == "int8" and self.blocks >= LEAST_MERGING_BLOCKS
 
     def _padded(self, mel: Tensor) -> Tensor:
         """(bins, features), with silence up to 30 s."""
@@ -317,7 +317,10 @@ class WhisperBackbone(TransformersBackbone):
         start = self._generation["decoder_start_token_id"]
         return torch.full((count, 1), start, device=self.device)
 
-    def decoder(self, model: Any, encoded: Tensor, lengths: Tensor) -> CachedDecoder:
+    def _started(
+        self, model: Any, encoded: Tensor, lengths: Tensor
+    ) -> tuple[CachedDecoder, Tensor]:
+        """A decoder that has taken in the start token, and the logits that follow it."""
         decoder, first_text = with_fast_layers(view(model.decoder)), 3 if self._languages else 1
         banned = self._generation.get("suppress_tokens") or []
         at_first = self._generation.get("begin_suppress_tokens") or []
@@ -337,8 +340,10 @@ class WhisperBackbone(TransformersBackbone):
         blocks = [*map(_block, decoder.layers)]
         stored_as = ByteKeysValues if self.precision == "int8" else KeysValues
         cached = CachedDecoder(decoder, blocks, embed, output, [encoded], lengths, stored_as)
-        started = cached.feed(self._start(len(encoded)))
-        after_start = logits(started[:, 0])
+        return cached, logits(cached.feed(self._start(len(encoded)))[:, 0])
+
+    def decoder(self, model: Any, encoded: Tensor, lengths: Tensor) -> CachedDecoder:
+        cached, after_start = self._started(model, encoded, lengths)
         no_speech = self.vocabulary.sos - 1  # it precedes <|notimestamps|> in every vocabulary
         cached.no_speech = after_start.float().softmax(dim=1)[:, no_speech].tolist()
         for tokens in self._prompts(lambda: after_start, len(encoded)).t():

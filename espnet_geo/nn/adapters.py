@@ -91,6 +91,6 @@ class Adapters(nn.Module):
         for (path, factors), gate in zip(self.factors(), gates, strict=True):
             layer: Any = folded.get_submodule(path)
             up = factors.up if gate is None else (factors.up * gate).to(factors.up.dtype)
-            weight = torch.addmm(layer.weight, up, factors.down, alpha=self.scale)
+            weight = torch.addmm(layer.weight.to(up), up, factors.down, alpha=self.scale)
             layer._parameters = layer._parameters | {"weight": nn.Parameter(weight, False)}
         return folded

@@ -12,7 +12,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from espnet_geo.memory import reuse_freed_memory
-from espnet_geo.nn.int8 import USUAL_ROWS, Int8, cpu_has
+from espnet_geo.nn.cpu_features import HAS_BFLOAT16, HAS_ONEDNN
+from espnet_geo.nn.int8 import USUAL_ROWS, Int8
 
 # oneDNN and torch each keep a kernel for 1,024 shapes, and every length of speech is another: an
 # hour would cost half a GB. Both read these on first use.
@@ -20,15 +21,12 @@ os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "128")
 os.environ.setdefault("LRU_CACHE_CAPACITY", "32")
 reuse_freed_memory()
 
-_HAS_ONEDNN = torch.backends.mkldnn.is_available() and cpu_has("avx2")
-HAS_BFLOAT16 = _HAS_ONEDNN and cpu_has("avx512_bf16", "amx_bf16")
-
 
 def suits_onednn(x: Tensor) -> bool:
     """Those operators have no gradient, and autocast does not know them."""
     known = x.dtype == torch.float32 or (x.dtype == torch.bfloat16 and HAS_BFLOAT16)
     is_plain = not (torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"))
-    return _HAS_ONEDNN and x.is_cpu and known and is_plain
+    return HAS_ONEDNN and x.is_cpu and known and is_plain
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -6,8 +6,7 @@ import psutil
 import torch
 
 from espnet_geo.errors import InputError, first_line
-from espnet_geo.nn.cpu_kernels import HAS_BFLOAT16
-from espnet_geo.nn.int8 import cpu_has
+from espnet_geo.nn.cpu_features import HAS_BFLOAT16, cpu_has
 
 AUTO = "auto"
 PRECISIONS = (AUTO, "float32", "bfloat16", "int8")

@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from espnet_geo.nn.cpu_features import HAS_BFLOAT16, cpu_has
+
 USUAL_ROWS = 256
 _MOST_INPUT = 126  # not 127, as bfloat16 may round a quotient up
 _ZERO_POINT = 128
@@ -16,18 +18,14 @@ _ZERO_POINT = 128
 _HAS_FBGEMM = "fbgemm" in torch.backends.quantized.supported_engines and hasattr(torch, "qint8")
 
 
-def cpu_has(*features: str) -> bool:
-    return any(torch.cpu.get_capabilities().get(feature) for feature in features)
-
-
 class Int8:
     def __init__(self, weight: Tensor, has_few_rows: bool) -> None:
-        """For few rows of float32, FBGEMM is several times as fast as oneDNN."""
+        """FBGEMM is several times as fast as oneDNN for few rows, but takes no bfloat16."""
         # Without VNNI, pairs of products are summed in 16 bits, which 8-bit weights would overflow.
-        most = 127 if cpu_has("avx512_vnni") else 63
-        scales = weight.abs().amax(dim=1).float().clamp(min=1e-12) / most
+        most, weight = 127 if cpu_has("avx512_vnni") else 63, weight.float()
+        scales = weight.abs().amax(dim=1).clamp(min=1e-12) / most
         zeros = torch.zeros(len(scales), dtype=torch.long)
-        self._by_fbgemm = _HAS_FBGEMM and has_few_rows and weight.dtype == torch.float32
+        self._by_fbgemm = _HAS_FBGEMM and has_few_rows and not HAS_BFLOAT16
         if self._by_fbgemm:
             with warnings.catch_warnings(action="ignore"):
                 rounded = torch.quantize_per_channel(weight, scales, zeros, 0, torch.qint8)

@@ -34,8 +34,9 @@ def read_weights(path: Path) -> tuple[State, dict[str, Any]]:
 
 
 def _as_stored(tensor: Tensor) -> Tensor:
-    """Models load in float32, so one that was narrowed for inference is widened again."""
-    return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).cpu().contiguous()
+    """A model that was narrowed for inference, or in its file, is widened to float32."""
+    is_narrow = tensor.dtype in (torch.bfloat16, torch.float16)
+    return (tensor.float() if is_narrow else tensor).cpu().contiguous()
 
 
 def write_weights(path: Path, state: State, facts: Mapping[str, Any] = {}) -> None:
@@ -50,9 +51,11 @@ def write_weights(path: Path, state: State, facts: Mapping[str, Any] = {}) -> No
             torch.save(state, scratch)
 
 
-def load_strictly(module: nn.Module, state: State, path: Path, expected: object) -> None:
+def load_strictly(
+    module: nn.Module, state: State, path: Path, expected: object, assign: bool = False
+) -> None:
     try:
-        missing, unexpected = module.load_state_dict(state, strict=False)
+        missing, unexpected = module.load_state_dict(state, strict=False, assign=assign)
     except RuntimeError as error:
         mismatch = str(error).splitlines()[1].strip()
         raise InputError(f"{path}: does not fit {expected}: {mismatch}") from error

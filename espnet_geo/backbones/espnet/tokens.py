@@ -11,7 +11,7 @@ from espnet2.text.sentencepiece_tokenizer import SentencepiecesTokenizer
 from espnet2.text.token_id_converter import TokenIDConverter
 from espnet2.text.word_tokenizer import WordTokenizer
 
-from espnet_geo.backbones.base import Tokens, case_of
+from espnet_geo.backbones.tokens import Tokens, case_of
 from espnet_geo.errors import InputError, first_line
 from espnet_geo.files import replacing
 

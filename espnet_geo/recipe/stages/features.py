@@ -22,7 +22,8 @@ from espnet_geo.recipe.planning import archives_in, speech_files, tables_in
 from espnet_geo.workflow import Job, Once, Step, Where, map_shards
 
 if TYPE_CHECKING:
-    from espnet_geo.backbones.base import Backbone, Tokens
+    from espnet_geo.backbones.base import Backbone
+    from espnet_geo.backbones.tokens import Tokens
 
 MOST_UNKNOWN_SHARE = 0.15
 _PLACED_SETS = ("train", "dev")
