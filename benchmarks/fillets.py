@@ -54,6 +54,17 @@ def write_manifest(path: Path, clips: Sequence[Clip]) -> Path:
     return path
 
 
+def write_split(path: Path, **sets: Iterable[Clip]) -> Path:
+    """A voice in each level counts as a speaker, which keeps the level on one side of the split."""
+    rows = [
+        (clip.audio, clip.text, f"{clip.level}-{clip.speaker}", split)
+        for split, clips in sets.items()
+        for clip in clips
+    ]
+    write_rows(path, [("audio", "text", "speaker", "split"), *rows])
+    return path
+
+
 def write_conversation(path: Path, clips: Sequence[Clip]) -> list[Segment]:
     """The clips in a row, with a pause between them."""
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -15,6 +15,7 @@ from unittest.mock import patch
 import espnet_geo
 from benchmarks import fillets
 from benchmarks.measure import run_command, seconds_taken
+from benchmarks.whisper_bundle import two_pass_bundle
 from espnet_geo.audio import vad
 from espnet_geo.decoding.recognizer import Recognizer
 from espnet_geo.normalisers import LETTERS, NORMALISERS
@@ -84,6 +85,20 @@ def _repeated(clips: Clips, times: int, work: Path) -> Path:
     return audio
 
 
+def two_passes(args: argparse.Namespace, clips: Clips, audio: Path) -> None:
+    """Beside the bare backbone, for one speaker. The sides take turns."""
+    for model in args.models:
+        bundles = two_pass_bundle(model), espnet_geo.load(model, language="nl").bundle
+        sides = [Recognizer(bundle.to("cpu", args.dtype)) for bundle in bundles]
+        for minutes in args.minutes:
+            own = fillets.first_minutes([*clips] * math.ceil(minutes / 5), minutes)
+            seconds = fillets.write_conversation(audio, own)[-1].end
+            jobs = [partial(transcribed, audio, side, num_speakers=1) for side in sides]
+            times = [[*map(seconds_taken, jobs)] for _ in range(args.repeats)]
+            both, bare = map(median, zip(*times, strict=True))
+            print(f"{model}, {seconds:.0f} s: {bare:.1f} s bare, and {both / bare - 1:.0%} more")
+
+
 def _flags(args: argparse.Namespace, output_dir: Path) -> list[object]:
     return ["--model", args.models[0], "--dtype", args.dtype, "--output_dir", output_dir]
 
@@ -104,13 +119,14 @@ def locate(args: argparse.Namespace, clips: Clips, audio: Path) -> None:
 
 
 def main() -> None:
-    jobs = {job.__name__: job for job in (guards, cost, memory, locate)}
+    jobs = {job.__name__: job for job in (guards, cost, two_passes, memory, locate)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("job", choices=jobs)
     parser.add_argument("manifest", type=Path, help="of the Fish Fillets speech")
     parser.add_argument("models", nargs="+")
-    parser.add_argument("--dtype", default="float32")
+    parser.add_argument("--dtype", default="auto")
     parser.add_argument("--repeats", type=int, default=2)
+    parser.add_argument("--minutes", type=float, nargs="+", default=[5], help="for two_passes")
     args = parser.parse_args()
     _, clips = fillets.read_levels(args.manifest)
     with tempfile.TemporaryDirectory() as work:

@@ -7,20 +7,8 @@ from itertools import chain
 from pathlib import Path
 
 from benchmarks import fillets
-from benchmarks.corpus_forms import write_rows
 from espnet_geo.bin import cli
 from espnet_geo.recipe.config import load_config
-
-
-def write_manifest(source: Path, target: Path) -> None:
-    """A voice in each level counts as a speaker, which keeps the level on one side of the split."""
-    levels, held_out = fillets.read_levels(source)
-    rows = [
-        (clip.audio, clip.text, f"{clip.level}-{clip.speaker}", split)
-        for split, clips in (("train", chain(*levels)), ("test", held_out))
-        for clip in clips
-    ]
-    write_rows(target, [("audio", "text", "speaker", "split"), *rows])
 
 
 def main() -> None:
@@ -31,7 +19,8 @@ def main() -> None:
     parser.add_argument("--epochs", type=int, default=1)
     args = parser.parse_args()
     work, config = args.work_dir, args.work_dir / "config.yaml"
-    write_manifest(args.manifest, work / "manifest.csv")
+    levels, held_out = fillets.read_levels(args.manifest)
+    fillets.write_split(work / "manifest.csv", train=chain(*levels), test=held_out)
     placeless = ("lora", "lora_output", "lora_query_value", "gc_lora")
     adapters = [asdict(c) for c in load_config("adapters").compare_adapters if c.label in placeless]
     settings = {"training": {"max_epoch": args.epochs}, "compare_adapters": adapters}

@@ -1,5 +1,7 @@
 # A small model on synthetic speech, sized for two cores. docs/recipe.md describes each section.
 
+workers: 4 # so small a model gains little from a second thread
+
 demo:
   standard_recordings: 200
   trained_region_recordings: 60

@@ -92,7 +92,7 @@ def _run_batch(
         if isinstance(model, str | os.PathLike):
             if "ngpu" in for_model:
                 for_model["device"] = device_for(for_model.pop("ngpu"))
-            return load(model, **for_model)
+            return load(model, **{"dtype": "auto"} | for_model)
         if given := for_model.keys() & loading:
             raise InputError(f"{min(given)} is chosen when a model is loaded; give it to `load`")
         return model.with_options(**for_model)

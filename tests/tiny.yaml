@@ -1,5 +1,6 @@
 # The demo, cut down to run in under a minute.
 extends: demo
+workers: 1
 min_recordings: 8
 join_seconds: 0
 demo:

@@ -10,7 +10,7 @@ from espnet_geo.backbones.base import Backbone, Choices
 from espnet_geo.backbones.espnet.backbone import EspnetBackbone
 from espnet_geo.backbones.espnet.cascaded import CascadedBackbone
 from espnet_geo.backbones.wav2vec2 import Wav2Vec2Backbone
-from espnet_geo.backbones.whisper import WhisperBackbone
+from espnet_geo.backbones.whisper.backbone import WhisperBackbone
 from espnet_geo.errors import InputError
 from espnet_geo.files import read_json
 

@@ -40,8 +40,6 @@ def _weight_files(folder: Path) -> list[Path]:
 
 
 class TransformersBackbone(Backbone):
-    """A subclass imports transformers in `_build`, as that takes seconds."""
-
     model_type: ClassVar[str]
     key_prefix: ClassVar[str]  # of `model` in a checkpoint
     int8_needs_no_weights: ClassVar = False  # all its linear layers then run `packed_linear`

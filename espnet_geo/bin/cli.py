@@ -229,7 +229,7 @@ def get_parser() -> argparse.ArgumentParser:
         own.add_argument(
             "--head", choices=HEADS, help="what predicts places (default: the bundle's)"
         )
-        flags.add_device_flags(own)
+        flags.add_device_flags(own, "float32" if own is decode else "auto")
     for own in (decode, whole, align):
         flags.add_model_choices(own)
         flags.add_search_flags(own)

@@ -62,10 +62,11 @@ def add_model_choices(parser: argparse.ArgumentParser) -> None:
     add("--decoder", help="the cascaded model's: subtitle (the default) or verbatim")
 
 
-def add_device_flags(parser: argparse.ArgumentParser) -> None:
+def add_device_flags(parser: argparse.ArgumentParser, dtype: str = "float32") -> None:
     add, dtypes = parser.add_argument, ("auto", "float32", "bfloat16", "int8")
     add("--ngpu", type=int, choices=(0, 1), default=0)
-    add("--dtype", choices=dtypes, default="float32", help="auto is the fastest, and approximate")
+    meaning = f"float32 is exact, and auto is the fastest (default: {dtype})"
+    add("--dtype", choices=dtypes, default=dtype, help=meaning)
 
 
 def add_search_flags(parser: argparse.ArgumentParser) -> None:

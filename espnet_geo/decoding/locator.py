@@ -133,7 +133,9 @@ class Locator:
         if self._ridge:
             is_strange = (~(self._ridge.strangeness(stats[RIDGE]) <= 1)).tolist()
         if self._ridge and self._has_radius:
-            radii = np.maximum(radii, self._ridge.least_radii_km(places, stats[RIDGE])).tolist()
+            # Only the ridge head's radius was calibrated together with the margin.
+            widen = np.maximum if self._name == RIDGE else np.add
+            radii = widen(radii, self._ridge.margins_km(places, stats[RIDGE])).tolist()
         return list(map(self._location, places, radii, is_strange))
 
     def _location(self, place: Place, radius_km: float, is_strange: bool) -> Location:

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from espnet_geo.memory import reuse_freed_memory
-from espnet_geo.nn.cpu_features import HAS_BFLOAT16, HAS_ONEDNN
+from espnet_geo.nn.cpu_features import HAS_BFLOAT16, HAS_ONEDNN, cpu_has
 from espnet_geo.nn.int8 import USUAL_ROWS, Int8
 
 # oneDNN and torch each keep a kernel for 1,024 shapes, and every length of speech is another: an
@@ -44,8 +44,6 @@ def packed_linear(layer: Any, x: Tensor) -> Tensor:
 
 
 class OneDnnLinear(nn.Linear):
-    """For a view of a model."""
-
     def forward(self, x: Tensor) -> Tensor:
         return packed_linear(self, x)
 
@@ -89,3 +87,21 @@ def attend_head(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None =
         scores = linear(query.contiguous(), key.contiguous()).add_(bias)
     scores = torch.softmax(scores, dim=1, out=None if scores.requires_grad else scores)
     return linear(scores, value.t().contiguous())
+
+
+def attend(
+    query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, is_causal: bool
+) -> Tensor:
+    """(utterances, items, heads, size) to (utterances, items, width), with a bias for each key."""
+    # torch's own uses MKL, which leaves AVX-512 unused on AMD's cores.
+    is_mixed = query.is_cpu and torch.is_autocast_enabled("cpu")
+    if is_causal or not (is_mixed or (suits_onednn(query) and cpu_has("avx512_f"))):
+        parts = (own.transpose(1, 2) for own in (query, key, value))
+        mask = None if bias is None else bias[None]
+        mixed = functional.scaled_dot_product_attention(*parts, mask, is_causal=is_causal)
+        return mixed.transpose(1, 2).flatten(2)
+    rows = []
+    for utterance in zip(query * query.size(3) ** -0.5, key, value, strict=True):
+        heads = zip(*(own.unbind(1) for own in utterance), strict=True)
+        rows.append(torch.cat([attend_head(q, k, v, bias) for q, k, v in heads], dim=1))
+    return torch.stack(rows)

@@ -90,6 +90,8 @@ def check_training(run: Experiment, stages: list[int]) -> None:
     composed = [config.composition.adapter] if config.composition.composed_per_recorded else []
     for candidate in (Candidate(), *config.compare_adapters, *composed):
         trainings.append(("train", options := config.adapter_options(candidate)))
+        if options.get("max_epoch") == 0 and any(stage > 5 for stage in stages):
+            raise InputError("the adapters' max_epoch is 0; raise it, or give --stop_stage 5")
         needs_place = untrained_adapters(run, backbone, options).needs_place
         if needs_place and candidate is config.composition.adapter:
             raise InputError("composed speech has no place; use an adapter that needs none")

@@ -27,9 +27,7 @@ def joint_backbone(stage: str) -> str:
 
 
 def is_searched(run: Experiment, name: str) -> bool:
-    config = run.config
-    trains = config.trainer_options(config.adapter_training).get("max_epoch") != 0
-    return run.has_controls and trains and not (config.comparison.rates or {}).get(name)
+    return run.has_controls and not (run.config.comparison.rates or {}).get(name)
 
 
 def rate_file(run: Experiment, name: str) -> Path:

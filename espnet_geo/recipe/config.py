@@ -96,6 +96,7 @@ class Config:
     seed: int = 0
     data_seed: int = 0
     fit_to_corpus: bool = False
+    workers: int = 1  # up to this many processes train and decode side by side, on a CPU
     demo: DemoSize = field(default_factory=DemoSize)
     min_recordings: int = 50
     join_seconds: float = 10.0

@@ -27,7 +27,7 @@ def find_pretrained(source: str, may_download: bool = True) -> Pretrained:
     """Unless it may be downloaded, `source` is one of the default models."""
     from espnet_geo.backbones.base import model_name
     from espnet_geo.backbones.loading import family_of
-    from espnet_geo.backbones.whisper import WhisperBackbone
+    from espnet_geo.backbones.whisper.backbone import WhisperBackbone
     from espnet_geo.bundle_files import bundle_files
     from espnet_geo.hub import cached_folder, model_folder
 

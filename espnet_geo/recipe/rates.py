@@ -59,7 +59,7 @@ def compared_steps(run: Experiment, name: str) -> Iterator[Step]:
             outputs=[rate_file(run, name)],
             trains=False,
         )
-    yield compared_step(run, name)
+    yield replace(compared_step(run, name), side_by_side=True)
 
 
 def compared_step(run: Experiment, name: str) -> Step:

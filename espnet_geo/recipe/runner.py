@@ -29,8 +29,8 @@ from espnet_geo.recipe.stages import (
 )
 from espnet_geo.recipe.studies import adapters, composition
 from espnet_geo.recipe.systems import SYSTEMS, shippable
-from espnet_geo.workflow import Step, Where
-from espnet_geo.workflow.runner import refuse_outdated
+from espnet_geo.workflow import Step, Where, workers
+from espnet_geo.workflow.runner import Background, refuse_outdated
 from espnet_geo.workflow.slurm import refuse_earlier_jobs
 
 
@@ -93,6 +93,7 @@ STAGES = {
     ),
 }
 SPLIT_STAGE, SCORING_STAGE = 2, 10
+SIDE_BY_SIDE = range(5, 9)  # planning these reads nothing that workers may be training
 STUDIES = range(12, 16)
 REPEATED = range(4, SCORING_STAGE + 1)  # for each seed
 
@@ -150,6 +151,12 @@ def _backbone_line(run: Experiment) -> str:
     return f"Backbone: {run.backbone.name}"
 
 
+def _workers(run: Experiment) -> int:
+    resources = run.resources
+    is_one_cpu = not (resources.ngpu or resources.slurm or resources.num_nodes > 1)
+    return min(run.config.workers, resources.nj) if is_one_cpu else 1
+
+
 def run_stages(
     asked: Experiment, first: int, last: int | None, outside: Mapping[str, Path] = {}
 ) -> None:
@@ -160,13 +167,16 @@ def run_stages(
     pages = []
     corpora = (asked.corpus, asked.standard_corpus, asked.second_corpus, asked.mixed_corpus)
     sources = [*filter(None, (*corpora, asked.boundary)), *(m.folder for m in asked.models)]
-    with asked.workflow.owning([asked.data, asked.exp], sources):
+    background = Background()
+    with asked.workflow.owning([asked.data, asked.exp], sources), workers.started(_workers(asked)):
         for repeat in asked.repeats:
             refuse_earlier_jobs(repeat.exp)
         outdated = _outdated_before(asked, numbers[0])
         check_machine, is_checked = cache(partial(_check_machine, asked, numbers)), False
         for number, run in _stages(asked, numbers):
             stage = STAGES[number]
+            if number not in SIDE_BY_SIDE:
+                background.wait()
             log.info(_heading(number, run))
             if number > SPLIT_STAGE:
                 _refuse_needed_places(run)
@@ -178,6 +188,7 @@ def run_stages(
                 score.add_outside(run, outside)
             for step in stage.plan(run):
                 refuse_outdated(step, outdated)
+                background.wait(step)
                 if not (record := run.workflow.record(step)).why_stale():
                     record.keep()
                     log.info(f"  {step.name}: up to date")
@@ -187,7 +198,11 @@ def run_stages(
                 if (is_long or stage.asked_by) and not is_checked:
                     _check_training(run, numbers)
                     is_checked = True
-                run.workflow.run(step, record, f"{number:02d}_{step.name}", run.made_with)
+                log_name = f"{number:02d}_{step.name}"
+                background.run(
+                    step, partial(run.workflow.run, step, record, log_name, run.made_with)
+                )
+        background.wait()
     for page in map(asked.exp.joinpath, dict.fromkeys(filter(None, pages))):
         summary = read_text(page).partition("\n#")[0]
         print(f"\n{summary}\nAll tables and figures are in {page}")

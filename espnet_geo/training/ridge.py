@@ -19,9 +19,9 @@ from espnet_geo.nn.heads.base import PooledStats, merge, stacked
 from espnet_geo.nn.heads.ridge import (
     PowerLaw,
     RidgeHead,
-    arc_km,
     arcs_km,
     distance_from,
+    errors_km,
     means_and_deviations,
     nearness_to_edge,
     pool_blocks,
@@ -118,10 +118,6 @@ def _held_out(inverse: Tensor, targets: Tensor, sets: Sequence[Tensor]) -> list[
     """Exactly what a ridge that was fitted without each set of rows predicts for them."""
     duals = inverse @ targets
     return [targets[own] - torch.linalg.solve(inverse[own][:, own], duals[own]) for own in sets]
-
-
-def errors_km(points: Tensor, others: Tensor) -> Tensor:
-    return arc_km((points - others).norm(dim=1))
 
 
 class Trial(NamedTuple):

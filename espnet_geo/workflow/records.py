@@ -39,6 +39,7 @@ class Step:
     reused: Path | None = None  # a further output, file or folder, that is not emptied
     trains: bool = False  # its last result is set aside, not deleted
     where: Where = Where.HERE
+    side_by_side: bool = False  # later steps may be planned while a worker runs it
     code: str | None = None  # the digest of code that users may change
 
     @property

@@ -3,7 +3,8 @@
 import logging
 import shutil
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,9 +12,10 @@ from pathlib import Path
 from espnet_geo.errors import InputError
 from espnet_geo.files import OWNER_MARK, locked, remove_partial
 from espnet_geo.memory import releasing_memory
+from espnet_geo.workflow import workers
 from espnet_geo.workflow.job import Job, Resources
 from espnet_geo.workflow.launch import launch
-from espnet_geo.workflow.records import Record, Step
+from espnet_geo.workflow.records import Record, Step, Where
 from espnet_geo.workflow.slurm import refuse_earlier_jobs
 
 FULL_BYTES = 100_000
@@ -117,6 +119,30 @@ class Workflow:
         record.finish(made_with)
         shutil.rmtree(job.shards)
         log.info(f"  {step.name}: done in {time.monotonic() - started:.0f} s")
+
+
+class Background:
+    """The steps that workers are running."""
+
+    def __init__(self) -> None:
+        self._running: list[tuple[Step, Future[None]]] = []
+
+    def run(self, step: Step, work: Callable[[], None]) -> None:
+        """In a worker if it may be, and otherwise here."""
+        if step.side_by_side and workers.are_started():
+            log.info(f"  {step.name}: given to a worker")
+            self._running.append((step, workers.submit(work)))
+            return
+        if step.where is Where.PROCESS_GROUP:  # it takes all the cores
+            self.wait()
+        work()
+
+    def wait(self, reader: Step | None = None) -> None:
+        """For all, or for those that write what `reader` reads. Raises what any has failed with."""
+        for step, future in self._running:
+            written = dict.fromkeys(step.written, step.name)
+            if future.done() or not reader or _among(reader.inputs, written):
+                future.result()
 
 
 def _clear(folder: Path, keep_in: Path | None) -> None:

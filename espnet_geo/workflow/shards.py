@@ -1,4 +1,4 @@
-"""Splits a step's work into shards, over `--nj` threads or Slurm jobs."""
+"""Splits a step's work into shards, over `--nj` threads, workers or Slurm jobs."""
 
 import math
 import pickle
@@ -14,6 +14,7 @@ from espnet_geo.errors import InputError, first_line
 from espnet_geo.files import replacing
 from espnet_geo.parallel import map_all
 from espnet_geo.progress import progress
+from espnet_geo.workflow import workers
 from espnet_geo.workflow.job import Job
 from espnet_geo.workflow.threads import torch_threads
 
@@ -94,6 +95,9 @@ def map_shards[T, R](
         jobs = min(nj, len(waiting))
         works = [partial(_run_each, waiting[first::jobs]) for first in range(jobs)]
         job.slurm.run(job.folder, works, gpus=min(1, job.ngpu) if needs == "device" else 0)
+    elif waiting and needs == "device" and workers.are_started():
+        for done in progress(name, [workers.submit(shard.run) for shard in waiting]):
+            done.result()
     elif waiting:
         with nullcontext() if needs == "no torch" else torch_threads(shared_by=nj):
             _in_threads(name, waiting, nj)

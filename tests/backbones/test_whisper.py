@@ -1,13 +1,17 @@
+import copy
 import json
 import shutil
 
 import pytest
 import torch
-from transformers import WhisperForConditionalGeneration, WhisperProcessor
+from safetensors.torch import save_file
+from transformers import WhisperForConditionalGeneration, WhisperProcessor, WhisperTokenizer
 
 import espnet_geo
 from espnet_geo.audio.reading import read_stretch, seekable
 from espnet_geo.backbones.loading import load_backbone
+from espnet_geo.backbones.transformers_base import WEIGHTS
+from espnet_geo.backbones.whisper.tokens import WhisperTokens
 from espnet_geo.bundle import Bundle
 from espnet_geo.decoding.recognizer import Recognizer
 from espnet_geo.errors import InputError
@@ -43,6 +47,44 @@ def test_greedy_output_is_that_of_transformers(whisper_tiny, language):
     assert [result.text for result in ours] == [
         generate(whisper_tiny, w, language=language) for w in waves
     ]
+
+
+@pytest.mark.parametrize("seconds", [0.05, 1.2345, 3.99, 4])
+def test_features_are_those_of_transformers(toy, seconds):
+    backbone, wave = load_backbone(toy), noise(seconds)
+    theirs = WhisperProcessor.from_pretrained(toy)(wave, sampling_rate=16000, return_tensors="pt")
+    backbone.keeps_level = True
+    ours = backbone._log_mel.padded(backbone.features(wave))
+    torch.testing.assert_close(ours, theirs.input_features[0], atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("left_out", ["tokenizer.json", "vocab.json"])
+def test_tokens_are_those_of_transformers(whisper_tiny, tmp_path, left_out):
+    folder = shutil.copytree(whisper_tiny, tmp_path / "w", ignore=lambda *_: [left_out, WEIGHTS])
+    ours, theirs = copy.deepcopy(WhisperTokens(folder)), WhisperTokenizer.from_pretrained(folder)
+    text = "'t Is één <|nl|> [kaːt] , 你好!"
+    ids = theirs.encode(f" {text}", add_special_tokens=False, split_special_tokens=True)
+    assert ours.encode(text) == ids
+    assert ours.decode([50258, 50271, *ids, 50400, 50257]) == text
+
+
+@pytest.mark.parametrize("is_pickled", [False, True])
+def test_float16_weights_keep_their_fingerprint_and_values_under_int8(toy, tmp_path, is_pickled):
+    folder = shutil.copytree(toy, tmp_path / "half", ignore=shutil.ignore_patterns("model*"))
+    state = WhisperForConditionalGeneration.from_pretrained(toy).half().model.state_dict()
+    if is_pickled:
+        torch.save(state, folder / "pytorch_model.bin")
+    else:
+        save_file(state, folder / WEIGHTS)
+    exact, narrow = (espnet_geo.load(folder, dtype=dtype) for dtype in ("float32", "int8"))
+    assert narrow.bundle.fingerprint == exact.bundle.fingerprint
+    assert narrow.bundle.backbone.fingerprint == load_backbone(folder).fingerprint
+    wanted = Recognizer(Bundle.load(folder).to("cpu", "int8")).transcribe(noise(1), 16000)
+    assert narrow.transcribe(noise(1), 16000).text == wanted.text
+    assert copy.deepcopy(narrow).transcribe(noise(1), 16000).text == wanted.text
+    narrow.bundle.export(tmp_path / "again", None)
+    saved = load_backbone(tmp_path / "again").model.encoder.layers[0].fc1.weight
+    assert saved.equal(state["encoder.layers.0.fc1.weight"].float())
 
 
 def test_the_head_gets_only_the_frames_that_hear_audio(toy):

@@ -1,10 +1,9 @@
 import pytest
 import torch
 
-from espnet_geo.backbones import whisper_layers
 from espnet_geo.backbones.loading import load_backbone
+from espnet_geo.backbones.whisper import model
 from espnet_geo.nn.merging import like_neighbours
-from espnet_geo.nn.view import view
 from tests.helpers import noise
 
 
@@ -28,10 +27,10 @@ def test_merging_equal_frames_changes_nothing(toy, monkeypatch):
     """With no positions, the frames of the padding are equal."""
     backbone = load_backbone(toy)
     backbone.model.encoder.embed_positions.weight.zero_()
-    monkeypatch.setattr(whisper_layers, "MERGED_AFTER", 1)
-    features = backbone.features(noise(1))
-    encoder = whisper_layers.with_fast_layers(view(backbone.model.encoder))
-    merged = whisper_layers.encode_merged(encoder, backbone._padded(features))
+    monkeypatch.setattr(model, "MERGED_AFTER", 1)
+    features, encoder, frames = backbone.features(noise(1)), backbone.model.encoder, []
+    encoder.layers[1].register_forward_hook(lambda _, __, output: frames.append(output.size(1)))
+    merged = encoder.merged(backbone._log_mel.padded(features))
     [whole] = backbone.encode(backbone.model, [features])
     torch.testing.assert_close(merged, whole, atol=1e-4, rtol=1e-4)
-    assert encoder.layers[1].self_attn.keys.size(1) == 0.7 * len(whole)
+    assert frames == [140, 200]

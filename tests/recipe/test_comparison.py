@@ -95,6 +95,13 @@ def test_the_search_goes_on_until_the_best_rate_has_a_worse_one_on_either_side(b
     assert len(try_rates(1e-3, 10, lambda rate: -rate)) == MOST_TRIALS
 
 
+def test_adapters_with_no_epochs_are_refused_before_any_training(finished, tmp_path):
+    assert "max_epoch is 0" in refusal(
+        *flags(finished, tmp_path, adapter_training={"max_epoch": 0})
+    )
+    assert not (tmp_path / "exp/demo/finetuned").exists()
+
+
 def test_the_constant_gloria_learnt_nothing_of_the_place(exp):
     def first_layers(stage):
         bundle = Bundle.load(exp / "finetuned").add(exp / stage / "adapters.safetensors")

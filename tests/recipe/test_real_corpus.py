@@ -17,7 +17,7 @@ import espnet_geo
 from benchmarks.corpus_forms import write_rows
 from espnet_geo.backbones.espnet.backbone import EspnetBackbone
 from espnet_geo.backbones.loading import load_backbone
-from espnet_geo.backbones.whisper import WhisperBackbone
+from espnet_geo.backbones.whisper.backbone import WhisperBackbone
 from espnet_geo.corpus.options import CorpusOptions
 from espnet_geo.corpus.speech import waveforms
 from espnet_geo.formats import kaldi

@@ -52,6 +52,10 @@ def arc_km(chords: Tensor) -> Tensor:
     return (chords / 2).clamp(max=1).asin().mul(2 * EARTH_RADIUS)
 
 
+def errors_km(points: Tensor, others: Tensor) -> Tensor:
+    return arc_km((points - others).norm(dim=1))
+
+
 def arcs_km(points: Tensor, others: Tensor) -> Tensor:
     """(points, others), from unit vectors in float64."""
     return arc_km(torch.cdist(points, others))
@@ -150,17 +154,17 @@ class RidgeHead(Head):
         radii: Tensor = self.radius(self._points(stats)[1].to(self.bias), stats.frames)
         return radii
 
-    def least_radii_km(self, places: Sequence[Place], stats: PooledStats) -> list[float]:
+    def margins_km(self, places: Sequence[Place], stats: PooledStats) -> list[float]:
         """Speakers from beyond the training places are put at their edge, by any head.
 
-        `edge_km` holds around this head's points, so another's also get their distance from those.
+        Another head's points also get their distance from this one's, which grows in gaps as well.
         """
         points, anchors = (
             torch.from_numpy(unit_vectors(x)) for x in (places, self.training_places)
         )
         own = self._points(stats)[0]
         nearness = torch.maximum(nearness_to_edge(points, anchors), nearness_to_edge(own, anchors))
-        radii = nearness * (float(self.edge_km) + arc_km((points - own).norm(dim=1)))
+        radii = nearness * float(self.edge_km) + errors_km(points, own)
         return list(radii.tolist())
 
     def strangeness(self, stats: PooledStats) -> Tensor:

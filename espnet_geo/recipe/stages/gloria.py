@@ -12,13 +12,12 @@ from espnet_geo.workflow import Job, Step
 
 
 def plan(run: Experiment) -> Iterator[Step]:
-    yield from compared_steps(run, "gloria")
+    for name in ("gloria", "gloria_constant", "joint"):
+        if name in compared(run):
+            yield from compared_steps(run, name)
     inputs = [run.part("gloria"), run.data / "train" / "utt2coords"]
     folder = study_file(run, "gate_spread").parent
     yield Step("gate_spread", partial(_measure_gates, run), {}, inputs, [folder])
-    for name in ("gloria_constant", "joint"):
-        if name in compared(run):
-            yield from compared_steps(run, name)
 
 
 def _measure_gates(run: Experiment, _: Job) -> None:

@@ -65,11 +65,12 @@ def _neural_steps(run: Experiment) -> Iterator[Step]:
             partial(_train, run, head),
             settings=asdict(run.config.schedule_of(head)) | {"seed": run.config.seed} | block,
             inputs=[model[-1], bounds_file(run), *(cache / f"{name}.json" for name in _SETS)],
-            bulk_inputs=cache.glob("*.f16"),
+            bulk_inputs=list(cache.glob("*.f16")),
             folders=[run.exp / head],
             outputs=[run.part(head), run.summary(head)],
             where=Where.PROCESS_GROUP,
             trains=True,
+            side_by_side=True,
             code=f"{code_digest(_HEAD_CODE + kind.module, (_HEAD_CODE,))} {kind.settings}",
         )
 

@@ -10,7 +10,7 @@ from transformers import WhisperConfig, WhisperModel
 
 import espnet_geo
 from espnet_geo.backbones.base import padded
-from espnet_geo.backbones.whisper import WhisperBackbone
+from espnet_geo.backbones.whisper.backbone import WhisperBackbone
 from espnet_geo.bundle import Bundle
 from espnet_geo.decoding.recognizer import Recognizer
 from espnet_geo.errors import InputError

@@ -1,4 +1,4 @@
-"""Whisper, through transformers."""
+"""Whisper as a backbone."""
 
 import copy
 import json
@@ -15,11 +15,17 @@ from torch.nn import functional
 
 from espnet_geo.backbones import transformers_base
 from espnet_geo.backbones.base import Choices, Loss, TrainingDefaults, Vocabulary, padded
-from espnet_geo.backbones.tokens import Tokens
 from espnet_geo.backbones.transformers_base import TransformersBackbone
-from espnet_geo.backbones.whisper_layers import block_outputs, encode_merged, with_fast_layers
+from espnet_geo.backbones.whisper.features import LogMel
+from espnet_geo.backbones.whisper.model import Sizes, Whisper
+from espnet_geo.backbones.whisper.tokens import (
+    GENERATION,
+    TOKENIZER,
+    WhisperTokens,
+    read_generation,
+)
 from espnet_geo.errors import InputError, nearest
-from espnet_geo.files import read_json, write_text
+from espnet_geo.files import write_text
 from espnet_geo.formats import kaldi
 from espnet_geo.formats.utterance import Utterance
 from espnet_geo.nn.cpu_kernels import packed_linear
@@ -28,87 +34,23 @@ from espnet_geo.nn.scorers.cached_decoder import Attention, Block, CachedDecoder
 from espnet_geo.nn.scorers.keys_values import ByteKeysValues, KeysValues
 from espnet_geo.nn.targets import LayerNames
 from espnet_geo.nn.view import view
-from espnet_geo.text import clean_text
 
-GENERATION = "generation_config.json"
-_SIZES = (
-    "vocab_size", "num_mel_bins", "d_model", "encoder_layers", "encoder_attention_heads",
-    "encoder_ffn_dim", "decoder_layers", "decoder_attention_heads", "decoder_ffn_dim",
-    "max_source_positions", "max_target_positions", "pad_token_id",
-)  # fmt: skip
-# Scaled log-mel values are clamped to this range below their peak, and to this floor.
-_RANGE, _FLOOR = 2.0, -1.5
 _LEAST_SAMPLES = 800
 LEAST_MERGING_BLOCKS = 6  # a shallower encoder would save little
 LANGUAGE_UTTERANCES = 8  # from which a language is found
-# Without a generation_config.json, transformers takes these from config.json.
-_ALSO_IN_CONFIG = (
-    "decoder_start_token_id", "eos_token_id", "pad_token_id", "bos_token_id", "max_length",
-    "suppress_tokens", "begin_suppress_tokens", "forced_decoder_ids",
-)  # fmt: skip
-_MULTILINGUAL_VOCAB_SIZE = 51865
 
 log = logging.getLogger(__name__)
 
 
-class WhisperTokens(Tokens):
-    spaces = ("\u0120",)
-
-    def __init__(self, tokenizer: Any) -> None:
-        self._tokenizer = tokenizer
-
-    def encode(self, text: str) -> list[int]:
-        plain = {"add_special_tokens": False, "split_special_tokens": True}
-        return list(self._tokenizer.encode(f" {text}", **plain)) if text else []
-
-    def names(self, ids: Sequence[int]) -> list[str]:
-        return list(self._tokenizer.convert_ids_to_tokens(list(ids)))
-
-    def decode(self, ids: Sequence[int]) -> str:
-        plain = {"skip_special_tokens": True, "clean_up_tokenization_spaces": False}
-        return clean_text(str(self._tokenizer.decode(list(ids), **plain)))
-
-
-def _read_generation(folder: Path, token_ids: dict[str, int]) -> dict[str, Any]:
-    """The content of a whole generation_config.json. `token_ids` is the tokenizer's vocabulary."""
-    config = read_json(folder / transformers_base.CONFIG)
-    if (folder / GENERATION).is_file():
-        stored = read_json(folder / GENERATION)
-    else:
-        stored = {name: config[name] for name in _ALSO_IN_CONFIG if name in config}
-    is_large = config["vocab_size"] >= _MULTILINGUAL_VOCAB_SIZE
-    is_multilingual = stored.get("is_multilingual", is_large)
-    generation = _special_tokens(token_ids, is_multilingual) | stored
-    forced = generation.get("forced_decoder_ids") or config.get("forced_decoder_ids") or []
-    # As in transformers, this older setting counts only where the newer two are absent.
-    if not (generation.get("language") or generation.get("task")):
-        languages = {token_id: name for name, token_id in generation.get("lang_to_id", {}).items()}
-        if language := languages.get(dict(forced).get(1)):
-            generation["language"] = language
-    return generation
-
-
-def _special_tokens(token_ids: dict[str, int], is_multilingual: bool) -> dict[str, Any]:
-    """What older checkpoints leave to the tokenizer."""
-    from transformers.models.whisper.tokenization_whisper import LANGUAGES
-
-    special: dict[str, Any] = {"no_timestamps_token_id": token_ids["<|notimestamps|>"]}
-    if is_multilingual:
-        names = (f"<|{code}|>" for code in LANGUAGES)
-        special["lang_to_id"] = {name: token_ids[name] for name in names if name in token_ids}
-        special["task_to_id"] = {t: token_ids[f"<|{t}|>"] for t in ("transcribe", "translate")}
-    return special
-
-
 def _attention(layer: Any) -> Attention:
-    return Attention(layer.num_heads, layer.q_proj, layer.k_proj, layer.v_proj, layer.out_proj)
+    return Attention(layer.heads, layer.q_proj, layer.k_proj, layer.v_proj, layer.out_proj)
 
 
 def _block(layer: Any) -> Block:
     return Block(
         (layer.self_attn_layer_norm, layer.encoder_attn_layer_norm, layer.final_layer_norm),
         (_attention(layer.self_attn), _attention(layer.encoder_attn)),
-        lambda x: layer.fc2(functional.gelu(layer.fc1(x))),
+        layer.feed_forward,
     )
 
 
@@ -142,26 +84,21 @@ class WhisperBackbone(TransformersBackbone):
     def files(cls, folder: Path) -> list[Path]:
         # transformers would make an empty tokenizer, which decodes everything to nothing.
         has_parts = (folder / "vocab.json").is_file() and (folder / "merges.txt").is_file()
-        if not (has_parts or (folder / "tokenizer.json").is_file()):
-            raise InputError(f"{folder}: has no tokenizer.json; copy it from the original Whisper")
+        if not (has_parts or (folder / TOKENIZER).is_file()):
+            raise InputError(f"{folder}: has no {TOKENIZER}; copy it from the original Whisper")
         return super().files(folder)
 
     def _build(self, choices: Choices) -> None:
-        import transformers as hf
-
-        state, sizes = self._read_state(), self._settings(_SIZES)
+        state, config = self._read_state(), Sizes(**self._settings(Sizes._fields))
         output = state.get("proj_out.weight")
         if output is not None and output.equal(state.get("decoder.embed_tokens.weight", output)):
             del state["proj_out.weight"]
         with torch.device("meta"):
-            config = hf.WhisperConfig.from_dict(sizes | {"attn_implementation": "sdpa"})
-            model = hf.WhisperModel(config)
+            model = Whisper(config)
         self._set_model(model, state)
-        tokenizer = hf.WhisperTokenizer.from_pretrained(self._folder, local_files_only=True)
-        self.tokens = WhisperTokens(tokenizer)
-        extractor = hf.WhisperFeatureExtractor.from_pretrained(self._folder, local_files_only=True)
-        self._extractor = extractor
-        self._generation = generation = _read_generation(self._folder, tokenizer.get_vocab())
+        self.tokens = tokens = WhisperTokens(self._folder)
+        self._log_mel = log_mel = LogMel.read(self._folder)
+        self._generation = generation = read_generation(self._folder, tokens.tokenizer)
         start, eos = generation["no_timestamps_token_id"], generation["eos_token_id"]
         self._languages: dict[str, int] = generation.get("lang_to_id") or {}
         if language := choices.get("language") or generation.get("language"):
@@ -175,20 +112,22 @@ class WhisperBackbone(TransformersBackbone):
             self.alignment_heads = ()  # those of the model that it was distilled from
         self.width, self.blocks = config.d_model, config.encoder_layers
         self.stride, self._memories = 2, config.decoder_layers
-        self.sample_rate, self.max_seconds = extractor.sampling_rate, extractor.chunk_length
-        self.features_per_second = extractor.sampling_rate / extractor.hop_length
-        self.padded_features = extractor.nb_max_frames
+        self.sample_rate, self.max_seconds = log_mel.sampling_rate, log_mel.chunk_length
+        self.features_per_second = log_mel.sampling_rate / log_mel.hop_length
+        self.padded_features = log_mel.padded_frames
         self.default_targets = ["encoder.*.fc?", "encoder_attn"]
         self.default_search = {"beam_size": 1}
 
     def _choose(self, language: str) -> None:
-        from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
-
-        code = TO_LANGUAGE_CODE.get(language.lower(), language.lower().strip("<|>"))
+        code = language.lower().strip("<|>")
         known = [token.strip("<|>") for token in self._languages] or ["en"]
         if code not in known:
-            wrong = language + nearest(language, [*known, *TO_LANGUAGE_CODE])
-            raise InputError(f"{self.origin}: has no language {wrong}; use {', '.join(known)}")
+            # Slow to import.
+            from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
+
+            if (code := TO_LANGUAGE_CODE.get(code, "")) not in known:
+                wrong = language + nearest(language, [*known, *TO_LANGUAGE_CODE])
+                raise InputError(f"{self.origin}: has no language {wrong}; use {', '.join(known)}")
         if self._languages:
             self._generation |= {"language": code, "task": "transcribe"}
             self.choice = code
@@ -249,14 +188,7 @@ class WhisperBackbone(TransformersBackbone):
         return [parameter for parameter in self.model.parameters() if parameter is not sinusoids]
 
     def _features(self, speech: Tensor) -> Tensor | None:
-        """Only the frames that cover the audio. The rest of the 30 s follows from them."""
-        if len(speech) < _LEAST_SAMPLES:
-            return None
-        extractor = self._extractor
-        mel = extractor(speech.cpu().numpy(), sampling_rate=self.sample_rate, return_tensors="pt")
-        unpadded = -(-(len(speech) + extractor.n_fft // 2) // extractor.hop_length)
-        features: Tensor = mel.input_features[0, :, :unpadded].t().contiguous().to(self.device)
-        return features
+        return self._log_mel(speech) if len(speech) >= _LEAST_SAMPLES else None
 
     def subsample(self, features: Tensor, model: Any = None) -> Tensor:
         return features.to(self.device)
@@ -265,25 +197,18 @@ class WhisperBackbone(TransformersBackbone):
     def merges_frames(self) -> bool:
         return self.is_auto and self.precision == "int8" and self.blocks >= LEAST_MERGING_BLOCKS
 
-    def _padded(self, mel: Tensor) -> Tensor:
-        """(bins, features), with silence up to 30 s."""
-        silence = max(_FLOOR, float(mel.max()) - _RANGE)
-        return functional.pad(mel.t(), (0, self.padded_features - len(mel)), value=silence)
-
     def encode_for_search(self, model: Any, frames: Sequence[Tensor]) -> list[Tensor]:
         if not self.merges_frames or mixes_frames(model.encoder):
             return self.encode(model, frames)
-        encoder = with_fast_layers(view(model.encoder))
-        return [encode_merged(encoder, self._padded(mel)) for mel in frames]
+        return [model.encoder.merged(self._log_mel.padded(mel)) for mel in frames]
 
     def encode(
         self, model: Any, frames: Sequence[Tensor], block: int | None = None
     ) -> list[Tensor]:
         """The decoder attends to the padding too, so all 30 s are returned."""
-        whole = [*map(self._padded, frames)]
-        encoder = with_fast_layers(view(model.encoder, {"layers": model.encoder.layers[:block]}))
+        encoder = view(model.encoder)
         set_lengths(encoder, torch.tensor([len(mel) // 2 for mel in frames], device=self.device))
-        return list(encoder(torch.stack(whole).to(encoder.conv1.weight.dtype)).last_hidden_state)
+        return list(encoder(torch.stack([*map(self._log_mel.padded, frames)]), block))
 
     def encode_unadapted(self, frames: Sequence[Tensor], block: int | None = None) -> list[Tensor]:
         encoded = super().encode_unadapted(frames, block)
@@ -293,10 +218,13 @@ class WhisperBackbone(TransformersBackbone):
         self, frames: Sequence[Tensor], blocks: Sequence[int], to_the_end: bool = False
     ) -> Iterator[tuple[Tensor, Tensor | None]]:
         """With no padding, which only the decoder needs."""
-        encoder = with_fast_layers(view(self.model.encoder))
+        encoder = self.model.encoder
         for mel in frames:
-            outputs = enumerate(block_outputs(encoder, mel.t(), blocks[-1]), 1)
-            yield torch.cat([x for block, x in outputs if block in blocks]), None
+            x, outputs = encoder.embed(mel.t()[None]), []
+            for number, block in enumerate(encoder.layers[: blocks[-1]], 1):
+                x = block(x)
+                outputs += [x] if number in blocks else []
+            yield torch.cat(outputs), None
 
     def _prompts(self, after_start: Any, count: int) -> Tensor:
         """(utterances, tokens) between the start and the token that asks for no timestamps.
@@ -321,7 +249,7 @@ class WhisperBackbone(TransformersBackbone):
         self, model: Any, encoded: Tensor, lengths: Tensor
     ) -> tuple[CachedDecoder, Tensor]:
         """A decoder that has taken in the start token, and the logits that follow it."""
-        decoder, first_text = with_fast_layers(view(model.decoder)), 3 if self._languages else 1
+        decoder, first_text = view(model.decoder), 3 if self._languages else 1
         banned = self._generation.get("suppress_tokens") or []
         at_first = self._generation.get("begin_suppress_tokens") or []
         never, not_first = (lengths.new_tensor(ids) for ids in (banned, banned + at_first))
@@ -350,23 +278,19 @@ class WhisperBackbone(TransformersBackbone):
             cached.feed(tokens[:, None])
         return cached
 
-    def _logits(self, model: Any, encoded: Tensor, tokens: Tensor, skip: int = 0) -> Tensor:
-        """After each of the tokens but the first `skip`."""
-        hidden = model.decoder(tokens, encoder_hidden_states=encoded, use_cache=False)[0]
-        return functional.linear(hidden[:, skip:], model.decoder.embed_tokens.weight)
-
     def loss(
         self, model: Any, features: Tensor, lengths: Tensor, text: Tensor, text_lengths: Tensor
     ) -> Loss:
         count, (_, sos, eos, _, steps, _) = len(text), self.vocabulary
         unpadded = [mel[:length] for mel, length in zip(features, lengths, strict=True)]
-        logits = partial(self._logits, model, torch.stack(self.encode(model, unpadded)))
+        logits = partial(model.decoder, encoded=torch.stack(self.encode(model, unpadded)))
         with torch.no_grad():
             prompts = self._prompts(lambda: logits(self._start(count))[:, 0], count)
         ended = functional.pad(text, (0, 1), value=-1).scatter(1, text_lengths[:, None], eos)
         wanted = ended[:, :steps]
         given = functional.pad(wanted[:, :-1].clamp(min=0), (1, 0), value=sos)
-        scores = logits(torch.cat([self._start(count), prompts, given], dim=1), 1 + prompts.size(1))
+        tokens = torch.cat([self._start(count), prompts, given], dim=1)
+        scores = logits(tokens, skip=1 + prompts.size(1))
         scores, wanted = scores.flatten(0, 1), wanted.flatten()
         total = functional.cross_entropy(scores, wanted, ignore_index=-1, reduction="sum")
         loss = total[None] / count

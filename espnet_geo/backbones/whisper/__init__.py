@@ -1,0 +1,1 @@
+"""Whisper, from the checkpoints of transformers."""
