@@ -62,7 +62,7 @@ def test_features_are_those_of_transformers(toy, seconds):
 def test_tokens_are_those_of_transformers(whisper_tiny, tmp_path, left_out):
     folder = shutil.copytree(whisper_tiny, tmp_path / "w", ignore=lambda *_: [left_out, WEIGHTS])
     ours, theirs = copy.deepcopy(WhisperTokens(folder)), WhisperTokenizer.from_pretrained(folder)
-    text = "'t Is één <|nl|> [kaːt] , 你好!"
+    text = "'t Is één <|nl|> [ɦœys] , 你好!"
     ids = theirs.encode(f" {text}", add_special_tokens=False, split_special_tokens=True)
     assert ours.encode(text) == ids
     assert ours.decode([50258, 50271, *ids, 50400, 50257]) == text

@@ -33,7 +33,7 @@ def results(head, speakers):
     stats = stats._replace(means=stats.means[:, read + [2 + block for block in read]])
     places = head.places(stats, None)
     errors = distances_km(places, [speaker.place for speaker in speakers])
-    radii = np.maximum(head.radius_km(stats).numpy(), head.least_radii_km(places, stats))
+    radii = np.maximum(head.radius_km(stats).numpy(), head.margins_km(places, stats))
     return errors, radii, head.strangeness(stats).numpy() > 1
 
 

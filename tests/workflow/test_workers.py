@@ -40,11 +40,13 @@ def test_a_step_waits_only_for_what_it_reads_and_learns_of_failures(tmp_path):
 def test_shards_run_in_workers_and_a_killed_one_is_named(tmp_path):
     job = Job(nj=2, step="s", folder=tmp_path)
     job.shards.mkdir(parents=True), job.logs.mkdir()
-    with pytest.raises(InputError, match="a worker was killed"), workers.started(2):
+    with workers.started(2):
         done = map_shards(job, "a", lambda _, own: [(n, os.getpid()) for n in own], range(5))
-        map_shards(job, "b", lambda *_: os.kill(os.getpid(), signal.SIGKILL), range(5))
     numbers, processes = zip(*done, strict=True)
-    assert numbers == (0, 1, 2, 3, 4) and os.getpid() not in processes
+    assert numbers == (0, 1, 2, 3, 4)
+    assert os.getpid() not in processes
+    with pytest.raises(InputError, match="a worker was killed"), workers.started(2):
+        map_shards(job, "b", lambda *_: os.kill(os.getpid(), signal.SIGKILL), range(5))
 
 
 def test_workers_end_with_a_killed_run():
@@ -67,5 +69,6 @@ def test_workers_give_the_tables_of_one_process(work, tmp_path, capsys):
         (work / f"exp/demo/records/{step}.json").unlink()
     geo(*options(work, tmp_path, workers=2), "--nj", 2)
     shown = capsys.readouterr().err
-    assert "gloria: given to a worker" in shown and "gloria: done in" in shown
+    assert "gloria: given to a worker" in shown
+    assert "gloria: done in" in shown
     assert tables(work) == expected
