@@ -35,7 +35,8 @@ def main() -> None:
     processor = hf.WhisperProcessor.from_pretrained(source, language="nl", task="transcribe")
     examples = []
     for audio, text in settings["clips"]:
-        samples = as_samples(*soundfile.read(audio, dtype="float32"), SAMPLE_RATE)
+        samples, rate = soundfile.read(audio, dtype="float32")
+        samples = as_samples(samples, rate, SAMPLE_RATE)
         own = processor(samples, sampling_rate=SAMPLE_RATE, text=f" {text}", return_tensors="pt")
         # The model puts the start token back.
         examples.append({"input_features": own.input_features[0], "labels": own.labels[0, 1:]})

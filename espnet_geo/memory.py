@@ -20,12 +20,16 @@ def reuse_freed_memory() -> None:
         ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 256 << 20)
 
 
+def release_freed_memory() -> None:
+    """glibc keeps what one thread has freed, and other threads cannot use it."""
+    if _IS_GLIBC:
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 @contextmanager
 def releasing_memory() -> Iterator[None]:
     before = psutil.Process().memory_info().rss
     yield
     if psutil.Process().memory_info().rss - before > WORTH_BYTES:
         gc.collect()
-        # glibc keeps what one thread has freed, and the next step's threads cannot use it.
-        if _IS_GLIBC:
-            ctypes.CDLL(None).malloc_trim(0)
+        release_freed_memory()

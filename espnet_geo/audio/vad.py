@@ -1,18 +1,19 @@
 """Voice activity detection (VAD), with Silero."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
-from itertools import chain
+from itertools import batched, chain
 from typing import Any
 
 import numpy as np
 
 from espnet_geo.audio.level import frame_powers, gain_for, level_of
 from espnet_geo.audio.waveform import SAMPLE_RATE, InMemory, Waveform, resampled
+from espnet_geo.parallel import map_all
 
 FRAME_SAMPLES = 512  # Silero's
 # Silero starts afresh in each block. Left to run for a minute, it can drift and lose speech.
-BLOCK_FRAMES = 128
+BLOCK_FRAMES, BLOCKS_AT_ONCE = 128, 64
 THRESHOLD = 0.3  # under Silero's 0.5, as lost speech costs more than a spare segment
 PAUSE_SECONDS, MARGIN_SECONDS, LEAST_SPEECH_SECONDS = 0.3, 0.2, 0.15
 # Each microphone hears the others' speakers too, but more faintly.
@@ -35,14 +36,25 @@ def _silero() -> tuple[Any, Any]:
     return silero_vad, silero_vad.load_silero_vad(sequence=True)
 
 
+def _on_all_cores[R](work: Callable[[np.ndarray], R], blocks: Iterable[np.ndarray]) -> Iterator[R]:
+    """Silero takes one thread, and keeps no state between calls."""
+    import torch
+
+    _silero()
+    for batch in batched(blocks, BLOCKS_AT_ONCE):
+        yield from map_all(work, batch, torch.get_num_threads())
+
+
+def _probs_and_power(block: np.ndarray) -> np.ndarray:
+    power = np.add.reduceat(block**2, np.arange(0, len(block), FRAME_SAMPLES))
+    return np.stack([_silero()[1].audio_forward(block), power])
+
+
 def _speech_probs(sound: Waveform, span: Span) -> np.ndarray:
     """(2, frames): the probability of speech, and the power."""
     first, last = (round(time * SAMPLE_RATE) for time in span)
-    parts = [np.zeros((2, 0), np.float32)]
-    for block in sound.blocks(BLOCK_FRAMES * FRAME_SAMPLES, first, last):
-        power = np.add.reduceat(block**2, np.arange(0, len(block), FRAME_SAMPLES))
-        parts.append(np.stack([_silero()[1].audio_forward(block), power]))
-    return np.concatenate(parts, axis=1)
+    parts = _on_all_cores(_probs_and_power, sound.blocks(BLOCK_FRAMES * FRAME_SAMPLES, first, last))
+    return np.concatenate([np.zeros((2, 0), np.float32), *parts], axis=1)
 
 
 def _at_own_level(block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -60,10 +72,13 @@ def speech_at_any_level(sound: Waveform) -> np.ndarray:
 def speech_level(sound: Waveform) -> float:
     """From speech alone, so that a test tone or a knock on the microphone does not set it."""
     size = BLOCK_FRAMES * FRAME_SAMPLES
-    starts, powers = range(0, sound.size, size), [np.zeros(0)]
-    for start in starts[:: max(1, len(starts) // LEVEL_BLOCKS)]:
-        probs, own = _at_own_level(sound.read(start, min(start + size, sound.size)))
-        powers.append(own[probs > 0.5])
+    starts = range(0, sound.size, size)
+    spread = starts[:: max(1, len(starts) // LEVEL_BLOCKS)]
+    blocks = (sound.read(start, min(start + size, sound.size)) for start in spread)
+    powers = [
+        np.zeros(0),
+        *(own[probs > 0.5] for probs, own in _on_all_cores(_at_own_level, blocks)),
+    ]
     return level_of(np.concatenate(powers)) or level_of(frame_powers(sound))
 
 

@@ -19,6 +19,7 @@ from espnet_geo.backbones.tokens import Tokens
 from espnet_geo.corpus.speech import FEATURES_PER_SECOND, load_features, waveforms
 from espnet_geo.errors import InputError, Problems
 from espnet_geo.formats.utterance import Utterance
+from espnet_geo.memory import release_freed_memory
 from espnet_geo.nn.adapters import Adapters, AdapterSettings
 from espnet_geo.nn.cpu_kernels import prepack_weight
 from espnet_geo.nn.device import AUTO, dtype_for, fastest_precision
@@ -28,6 +29,7 @@ from espnet_geo.nn.scorers.ctc_prefix import CtcPrefixScorer
 from espnet_geo.nn.targets import LayerNames
 from espnet_geo.nn.view import view
 from espnet_geo.nn.weights import State, fingerprint
+from espnet_geo.parallel import map_all
 
 # Past about this many frames a call, activations fall out of a CPU's cache.
 ENCODER_FRAMES = {"cpu": 1024, "cuda": 16384}
@@ -355,12 +357,17 @@ class Backbone(ABC):
             )
         dtype, self.precision = dtype_for(precision, device), precision
         self.place_weights(device, dtype)
-        for path, layer in self._packed_layers().items():
-            prepack_weight(layer, precision == "int8", has_few_rows="decoder" in path)
+        # Packing a layer takes one thread.
+        threads = torch.get_num_threads() if precision == "int8" else 1
+        map_all(lambda named: self._prepack(*named), [*self._packed_layers().items()], threads)
+        release_freed_memory()
         return self
 
+    def _prepack(self, path: str, layer: Any) -> None:
+        prepack_weight(layer, self.precision == "int8", has_few_rows="decoder" in path)
+
     def place_weights(self, device: str, dtype: torch.dtype) -> None:
-        """Until this is called, a loaded model's weights may lie in their file, of any type."""
+        """Until this is called, a loaded model's weights may have the type of their file."""
         for name, part in self.model.to(device).named_children():
             if name not in self.float32_parts:
                 part.to(dtype)

@@ -5,13 +5,12 @@ from collections.abc import Collection
 from pathlib import Path, PurePath
 from typing import Any, ClassVar, Self
 
-import torch
 from torch import Tensor, nn
 
 from espnet_geo.backbones.base import Backbone, Choices, Fetch, model_name
 from espnet_geo.errors import InputError, refused_as
 from espnet_geo.files import copy_file, read_json
-from espnet_geo.nn.weights import State, load_strictly, read_weights, write_weights
+from espnet_geo.nn.weights import State, StreamedState, load_strictly, read_weights, write_weights
 
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 _PICKLED = "pytorch_model.bin"
@@ -42,11 +41,9 @@ def _weight_files(folder: Path) -> list[Path]:
 class TransformersBackbone(Backbone):
     model_type: ClassVar[str]
     key_prefix: ClassVar[str]  # of `model` in a checkpoint
-    int8_needs_no_weights: ClassVar = False  # all its linear layers then run `packed_linear`
 
     def __init__(self, folder: Path) -> None:
         self._folder, self.origin = folder, model_name(folder)
-        self._mapped, self._unread = set[Tensor](), dict[Tensor, Tensor]()
 
     @abstractmethod
     def _build(self, choices: Choices) -> None: ...
@@ -80,34 +77,22 @@ class TransformersBackbone(Backbone):
         """Only these are taken from config.json, as others can name code to fetch and run."""
         return {k: value for k, value in read_json(self._folder / CONFIG).items() if k in names}
 
-    def _read_state(self) -> dict[str, Tensor]:
-        shards = (read_weights(path)[0] for path in _weight_files(self._folder))
+    def _read_state(self, mapped: bool = False) -> dict[str, Tensor]:
+        shards = (read_weights(path, mapped)[0] for path in _weight_files(self._folder))
         return {k.removeprefix(self.key_prefix): t for shard in shards for k, t in shard.items()}
 
     def _set_model(self, on_meta_device: nn.Module, state: State) -> None:
-        """The weights stay mapped from their file, so that no float32 copy need be made."""
+        """The weights keep their stored type, as int8 needs no float32 copy of them."""
         self.model = on_meta_device.eval().requires_grad_(False)
         path = _weight_files(self._folder)[0]
         load_strictly(self.model, state, path, self._folder / CONFIG, assign=True)
-        self._mapped = set(self.model.parameters())
-        if self.int8_needs_no_weights and path.suffix == ".safetensors":
-            again = self._read_state()
-            linear = ((p, m) for p, m in self.model.named_modules() if isinstance(m, nn.Linear))
-            self._unread = {layer.weight: again[f"{name}.weight"] for name, layer in linear}
 
-    def place_weights(self, device: str, dtype: torch.dtype) -> None:
-        if self.precision != "int8":
-            self._unread = {}
-        for weight in (own for own in self.model.parameters() if own not in self._unread):
-            weight.data = weight.data.to(device, dtype, copy=weight in self._mapped)
-        self._mapped = set()
-
-    def to(self, device: str, precision: str = "float32") -> Self:
-        super().to(device, precision)
-        # Mapped pages take memory once they are read, so a mapping that never was replaces them.
-        for weight, unread in self._unread.items():
-            weight.data = unread
-        return self
+    def _streamed_state(self) -> State:
+        """Empty for pickled weights, which can only be read whole."""
+        files = _weight_files(self._folder)
+        if files[0].suffix != ".safetensors":
+            return {}
+        return StreamedState(files, self.key_prefix, self.model.state_dict())
 
     def _stored_key(self, key: str) -> str:
         return self.key_prefix + key

@@ -1,5 +1,7 @@
 """Messages and refusals, as both command lines show them."""
 
+import atexit
+import gc
 import logging
 import sys
 from collections.abc import Iterator
@@ -17,6 +19,7 @@ def console() -> Iterator[logging.Handler]:
     logger.addHandler(handler)
     # ESPnet would otherwise give the root logger a handler, which shows each message again.
     logging.basicConfig(handlers=[logging.NullHandler()])
+    atexit.register(gc.freeze)  # a last collection of torch's objects would only delay the exit
     logging.raiseExceptions = False  # a full disk is reported once, not for each line of a log
     try:
         yield handler

@@ -41,7 +41,7 @@ def _forced(backbone: Backbone, batch: EncodedBatch, texts: Sequence[list[int]])
     """The decoder's steps through the texts."""
     rows, lengths = padded(batch.encoded)
     decoder = backbone.decoder(batch.model, rows, lengths)
-    decoder.trace = trace = Trace(len(texts), backbone.alignment_heads)
+    trace = decoder.start_trace(backbone.alignment_heads)
     _, sos, eos, *_ = backbone.vocabulary
     framed = [lengths.new_tensor([sos, *ids, eos]) for ids in texts]
     columns: Tensor = pad_sequence(framed, padding_value=eos)[..., None]

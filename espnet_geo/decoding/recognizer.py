@@ -30,7 +30,6 @@ from espnet_geo.grouping import group_by
 from espnet_geo.nn.adapters import Adapters, Gates
 from espnet_geo.nn.device import batch_memory
 from espnet_geo.nn.scorers.cached_decoder import CachedDecoder
-from espnet_geo.nn.scorers.trace import Trace
 
 # Whisper writes a few words for silence or noise. Such a result is checked with the VAD.
 NO_SPEECH_PROB, FEW_TOKENS, FEW_TOKENS_A_SECOND = 0.05, 8, 2.5
@@ -317,7 +316,7 @@ class Recognizer:
         scorers = backbone.scorers(model, rows, lengths, options.ctc_weight)
         decoder = next((own for _, own in scorers.full if isinstance(own, CachedDecoder)), None)
         if decoder and timed and not backbone.has_ctc:
-            decoder.trace = Trace(len(encoded), backbone.alignment_heads)
+            decoder.start_trace(backbone.alignment_heads)
         nbests = beam_search(scorers, lengths, vocabulary, options, self._hotwords)
         if decoder:
             decoder.release()

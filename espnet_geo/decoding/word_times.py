@@ -68,23 +68,29 @@ def first_frames(scores: np.ndarray) -> np.ndarray:
     return np.array(firsts[:0:-1])
 
 
+def _runs(flags: np.ndarray) -> np.ndarray:
+    """(runs, 2): where each run of true values starts and ends."""
+    return np.flatnonzero(np.diff(flags, prepend=False, append=False)).reshape(-1, 2)
+
+
 def _pauses(samples: np.ndarray, rate: int) -> np.ndarray:
     """Whether each step of the audio lies in a pause."""
-    from scipy.ndimage import binary_opening, uniform_filter1d  # slow to import
-
     size = round(STEP_SECONDS * rate)
     powers = samples[: len(samples) // size * size].reshape(-1, size).var(axis=1)
-    db = 10 * np.log10(uniform_filter1d(powers, 3).clip(1e-12))
+    db = 10 * np.log10(np.convolve(np.pad(powers, 1, "edge"), np.ones(3) / 3, "valid").clip(1e-12))
     quiet, loud = np.percentile(db[db > -119] if db.max() > -119 else db, [5, 95])
-    is_quiet = db < min(max(loud - PAUSE_UNDER_DB, quiet + PAUSE_OVER_DB), (loud + quiet) / 2)
-    return np.asarray(binary_opening(is_quiet, np.ones(round(PAUSE_SECONDS / STEP_SECONDS))))
+    is_quiet: np.ndarray = db < min(
+        max(loud - PAUSE_UNDER_DB, quiet + PAUSE_OVER_DB), (loud + quiet) / 2
+    )
+    for first, end in _runs(is_quiet):
+        is_quiet[first:end] = end - first >= round(PAUSE_SECONDS / STEP_SECONDS)
+    return is_quiet
 
 
 def _spoken(start: float, end: float, pauses: np.ndarray) -> tuple[float, float]:
     """Attention gives a word the pauses around it too. Its longest run of sound is the word."""
     first = round(start / STEP_SECONDS)
-    sounding = ~pauses[first : round(end / STEP_SECONDS)]
-    edges = np.flatnonzero(np.diff(sounding, prepend=False, append=False)).reshape(-1, 2)
+    edges = _runs(~pauses[first : round(end / STEP_SECONDS)])
     if not len(edges):
         return start, end
     runs = edges[np.diff(edges)[:, 0] >= np.diff(edges).max() / 2]

@@ -96,9 +96,9 @@ def attend(
     # torch's own uses MKL, which leaves AVX-512 unused on AMD's cores.
     is_mixed = query.is_cpu and torch.is_autocast_enabled("cpu")
     if is_causal or not (is_mixed or (suits_onednn(query) and cpu_has("avx512_f"))):
-        parts = (own.transpose(1, 2) for own in (query, key, value))
+        q, k, v = (own.transpose(1, 2) for own in (query, key, value))
         mask = None if bias is None else bias[None]
-        mixed = functional.scaled_dot_product_attention(*parts, mask, is_causal=is_causal)
+        mixed = functional.scaled_dot_product_attention(q, k, v, mask, is_causal=is_causal)
         return mixed.transpose(1, 2).flatten(2)
     rows = []
     for utterance in zip(query * query.size(3) ** -0.5, key, value, strict=True):

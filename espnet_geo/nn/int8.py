@@ -16,6 +16,7 @@ _MOST_INPUT = 126  # not 127, as bfloat16 may round a quotient up
 _ZERO_POINT = 128
 # torch has deprecated the only way to give FBGEMM its weights.
 _HAS_FBGEMM = "fbgemm" in torch.backends.quantized.supported_engines and hasattr(torch, "qint8")
+warnings.filterwarnings("ignore", module=__name__)
 
 
 class Int8:
@@ -23,13 +24,12 @@ class Int8:
         """FBGEMM is several times as fast as oneDNN for few rows, but takes no bfloat16."""
         # Without VNNI, pairs of products are summed in 16 bits, which 8-bit weights would overflow.
         most, weight = 127 if cpu_has("avx512_vnni") else 63, weight.float()
-        scales = weight.abs().amax(dim=1).clamp(min=1e-12) / most
+        scales = torch.maximum(weight.amax(dim=1), -weight.amin(dim=1)).clamp(min=1e-12) / most
         zeros = torch.zeros(len(scales), dtype=torch.long)
         self._by_fbgemm = _HAS_FBGEMM and has_few_rows and not HAS_BFLOAT16
         if self._by_fbgemm:
-            with warnings.catch_warnings(action="ignore"):
-                rounded = torch.quantize_per_channel(weight, scales, zeros, 0, torch.qint8)
-                self._packed = torch.ops.quantized.linear_prepack(rounded, None)
+            rounded = torch.quantize_per_channel(weight, scales, zeros, 0, torch.qint8)
+            self._packed = torch.ops.quantized.linear_prepack(rounded, None)
         else:
             rounded = (weight / scales[:, None]).round_().to(torch.int8)
             packed = torch.ops.onednn.qlinear_prepack(rounded, [USUAL_ROWS, weight.size(1)])

@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
+from torch.nn.utils.rnn import pad_sequence
 
 
 def group_means(frames: Tensor, groups: Tensor) -> Tensor:
@@ -26,3 +27,15 @@ def like_neighbours(features: Tensor, count: int) -> Tensor:
         is_joined = (ranks < excess) & (ranks < beside[:-2]) & (ranks < beside[2:])
         groups = pad((~is_joined).cumsum(dim=0), (1, 0))[groups]
     return groups
+
+
+def without_repeats(encoded: Tensor) -> tuple[Tensor, Tensor]:
+    """(utterances, frames, width) with each run of equal frames once, and each frame's run."""
+    is_first = pad((encoded[:, 1:] != encoded[:, :-1]).any(dim=2), (1, 0), value=True)
+    distinct = [frames[own] for frames, own in zip(encoded, is_first, strict=True)]
+    return pad_sequence(distinct, batch_first=True), is_first.cumsum(dim=1) - 1
+
+
+def group_sizes(groups: Tensor) -> Tensor:
+    """(utterances, groups), from (utterances, frames)."""
+    return pad_sequence([own.bincount() for own in groups], batch_first=True)

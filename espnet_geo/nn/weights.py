@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,13 +17,16 @@ from espnet_geo.files import replacing
 State = Mapping[str, Tensor]
 
 
-def read_weights(path: Path) -> tuple[State, dict[str, Any]]:
-    """The tensors, and the facts that `write_weights` stored with them."""
+def read_weights(path: Path, mapped: bool = True) -> tuple[State, dict[str, Any]]:
+    """The tensors, and the facts that `write_weights` stored with them.
+
+    With `mapped`, safetensors take no memory until they are read.
+    """
     try:
         if path.suffix == ".safetensors":
             with safetensors.safe_open(path, "pt") as file:
                 facts = json.loads((file.metadata() or {}).get("espnet_geo", "{}"))
-            return safetensors.torch.load_file(path), facts
+            return safetensors.torch.load_file(path, backend="mmap" if mapped else "pread"), facts
         state = torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # a damaged pickle can raise anything
         reason = "it holds more than tensors" if "weights_only" in str(error) else first_line(error)
@@ -31,6 +34,27 @@ def read_weights(path: Path) -> tuple[State, dict[str, Any]]:
     if not (isinstance(state, dict) and all(map(torch.is_tensor, state.values()))):
         raise InputError(f"{path}: is not a model's state; give a file such as valid.acc.ave.pth")
     return state, {}
+
+
+class StreamedState(State):
+    """Tensors of safetensors files. Each is read when it is asked for, and is not kept."""
+
+    def __init__(self, paths: Iterable[Path], prefix: str, keys: Collection[str]) -> None:
+        """`keys` are those to offer, less the `prefix` that the files may give them."""
+        files = (safetensors.safe_open(path, "pt", backend="pread") for path in paths)
+        found = {key.removeprefix(prefix): (own, key) for own in files for key in own.keys()}  # noqa: SIM118
+        self._sources = {key: found[key] for key in keys}
+
+    def __getitem__(self, key: str) -> Tensor:
+        file, stored_key = self._sources[key]
+        tensor: Tensor = file.get_tensor(stored_key)
+        return tensor
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._sources)
+
+    def __len__(self) -> int:
+        return len(self._sources)
 
 
 def _as_stored(tensor: Tensor) -> Tensor:

@@ -15,6 +15,8 @@ from espnet_geo.backbones.whisper.tokens import WhisperTokens
 from espnet_geo.bundle import Bundle
 from espnet_geo.decoding.recognizer import Recognizer
 from espnet_geo.errors import InputError
+from espnet_geo.nn.heads import HeadSettings
+from espnet_geo.nn.heads.crh import Crh
 from tests.helpers import (
     EAST,
     FLANDERS,
@@ -85,6 +87,21 @@ def test_float16_weights_keep_their_fingerprint_and_values_under_int8(toy, tmp_p
     narrow.bundle.export(tmp_path / "again", None)
     saved = load_backbone(tmp_path / "again").model.encoder.layers[0].fc1.weight
     assert saved.equal(state["encoder.layers.0.fc1.weight"].float())
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+def test_a_loaded_bundle_locates_with_its_first_pass_and_outlives_its_files(toy, tmp_path, dtype):
+    backbone, first = (load_backbone(toy, {"language": "nl"}) for _ in range(2))
+    for weight in first.model.encoder.parameters():
+        weight.mul_(1.5)
+    heads = {"crh": Crh(backbone.width, HeadSettings()).eval()}
+    bundle = Bundle(backbone, heads=heads, bounds=FLANDERS, first_pass=first)
+    bundle.save(tmp_path)
+    loaded = espnet_geo.load(tmp_path, dtype=dtype)
+    with (tmp_path / WEIGHTS).open("r+b") as file:  # as `cp` writes over it
+        file.write(bytes((tmp_path / WEIGHTS).stat().st_size))
+    wanted = Recognizer(bundle.to("cpu", dtype)).transcribe(noise(1), 16000)
+    assert loaded.transcribe(noise(1), 16000) == wanted
 
 
 def test_the_head_gets_only_the_frames_that_hear_audio(toy):

@@ -34,3 +34,18 @@ def test_merging_equal_frames_changes_nothing(toy, monkeypatch):
     [whole] = backbone.encode(backbone.model, [features])
     torch.testing.assert_close(merged, whole, atol=1e-4, rtol=1e-4)
     assert frames == [140, 200]
+
+
+@torch.inference_mode()
+def test_the_decoder_reads_a_merged_frame_once_with_the_same_scores_and_attention(toy, monkeypatch):
+    torch.manual_seed(0)
+    backbone, results = load_backbone(toy, {"language": "nl"}), []
+    groups = [torch.randint(count, (200,)).sort().values for count in (60, 120)]
+    encoded = torch.stack([torch.randn(120, 16)[own] for own in groups])
+    for merges in (False, True):
+        monkeypatch.setattr(type(backbone), "merges_frames", merges)
+        decoder = backbone.decoder(backbone.model, encoded, torch.tensor([200, 200]))
+        trace = decoder.start_trace([(1, 0)])
+        results.append((decoder.step(torch.tensor([[5], [6]])), trace.of(1, [])[1]))
+    assert decoder._memory_mask.size(3) == len(groups[1].unique())
+    torch.testing.assert_close(*results, atol=1e-4, rtol=0.01)

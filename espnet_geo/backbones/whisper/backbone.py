@@ -5,7 +5,7 @@ import json
 import logging
 import math
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -30,10 +30,12 @@ from espnet_geo.formats import kaldi
 from espnet_geo.formats.utterance import Utterance
 from espnet_geo.nn.cpu_kernels import packed_linear
 from espnet_geo.nn.low_rank import mixes_frames, set_lengths
+from espnet_geo.nn.merging import without_repeats
 from espnet_geo.nn.scorers.cached_decoder import Attention, Block, CachedDecoder
 from espnet_geo.nn.scorers.keys_values import ByteKeysValues, KeysValues
 from espnet_geo.nn.targets import LayerNames
 from espnet_geo.nn.view import view
+from espnet_geo.nn.weights import fingerprint
 
 _LEAST_SAMPLES = 800
 LEAST_MERGING_BLOCKS = 6  # a shallower encoder would save little
@@ -77,7 +79,6 @@ class WhisperBackbone(TransformersBackbone):
     # Each utterance is padded to 30 s, so few fit in memory, and a CPU gains nothing from two.
     training_batch: ClassVar = {"cpu": 1, "cuda": 2}
     has_ctc, has_decoder = False, True
-    int8_needs_no_weights = True
     batch_bytes = 1_000_000_000
 
     @classmethod
@@ -89,13 +90,14 @@ class WhisperBackbone(TransformersBackbone):
         return super().files(folder)
 
     def _build(self, choices: Choices) -> None:
-        state, config = self._read_state(), Sizes(**self._settings(Sizes._fields))
+        state, config = self._read_state(mapped=True), Sizes(**self._settings(Sizes._fields))
         output = state.get("proj_out.weight")
         if output is not None and output.equal(state.get("decoder.embed_tokens.weight", output)):
             del state["proj_out.weight"]
         with torch.device("meta"):
             model = Whisper(config)
         self._set_model(model, state)
+        self._unread = self._streamed_state()
         self.tokens = tokens = WhisperTokens(self._folder)
         self._log_mel = log_mel = LogMel.read(self._folder)
         self._generation = generation = read_generation(self._folder, tokens.tokenizer)
@@ -117,6 +119,37 @@ class WhisperBackbone(TransformersBackbone):
         self.padded_features = log_mel.padded_frames
         self.default_targets = ["encoder.*.fc?", "encoder_attn"]
         self.default_search = {"beam_size": 1}
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return fingerprint(self._unread or self.model.state_dict())
+
+    def place_weights(self, device: str, dtype: torch.dtype) -> None:
+        """With int8 the linear layers' weights stay mapped, and take no memory unless saved."""
+        is_int8 = self.precision == "int8"
+        for path, layer in self.model.named_modules():
+            for name, weight in layer.named_parameters(path, recurse=False):
+                if not (is_int8 and isinstance(layer, nn.Linear) and weight is layer.weight):
+                    weight.data = self._unread.get(name, weight.data).to(device, dtype)
+        if not is_int8:
+            self._unread = {}
+
+    def _prepack(self, path: str, layer: Any) -> None:
+        kept = layer.weight.data
+        if isinstance(layer, nn.Linear):
+            layer.weight.data = self._unread.get(f"{path}.weight", kept)
+        super()._prepack(path, layer)
+        layer.weight.data = kept
+
+    def to(self, device: str, precision: str = "float32") -> Self:
+        super().to(device, precision)
+        self._unread = {}
+        return self
+
+    def with_own_encoder(self) -> Self:
+        twin = super().with_own_encoder()
+        twin._unread = {}  # it will get other weights
+        return twin
 
     def _choose(self, language: str) -> None:
         code = language.lower().strip("<|>")
@@ -267,7 +300,8 @@ class WhisperBackbone(TransformersBackbone):
 
         blocks = [*map(_block, decoder.layers)]
         stored_as = ByteKeysValues if self.precision == "int8" else KeysValues
-        cached = CachedDecoder(decoder, blocks, embed, output, [encoded], lengths, stored_as)
+        memory, groups = without_repeats(encoded) if self.merges_frames else (encoded, None)
+        cached = CachedDecoder(decoder, blocks, embed, output, [memory], lengths, stored_as, groups)
         return cached, logits(cached.feed(self._start(len(encoded)))[:, 0])
 
     def decoder(self, model: Any, encoded: Tensor, lengths: Tensor) -> CachedDecoder:

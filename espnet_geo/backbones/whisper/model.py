@@ -3,7 +3,7 @@
 Importing that library's own takes longer than transcribing a minute with Whisper-base.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
@@ -83,7 +83,7 @@ class Block(nn.Module):
         x = x + self.self_attn(normed, normed, bias, is_causal=encoded is not None)
         if encoded is not None:
             x = x + self.encoder_attn(self.encoder_attn_layer_norm(x), encoded)
-        return x + self.feed_forward(self.final_layer_norm(x))
+        return self.feed_forward(self.final_layer_norm(x)).add(x)
 
 
 class Encoder(nn.Module):
@@ -115,7 +115,8 @@ class Encoder(nn.Module):
         x = self.embed(mel[None])
         for block in self.layers[:MERGED_AFTER]:
             x, before = block(x), x
-        keys = block.self_attn.k_proj(block.self_attn_layer_norm(before))[0]
+        last = cast(Block, block)
+        keys = last.self_attn.k_proj(last.self_attn_layer_norm(before))[0]
         groups = like_neighbours(keys, round(KEPT_SHARE * len(keys)))
         x, log_sizes = group_means(x[0], groups)[None].to(x), groups.bincount().log().to(x)
         for block in self.layers[MERGED_AFTER:]:

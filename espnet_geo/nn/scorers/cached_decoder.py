@@ -16,6 +16,7 @@ from torch.nn.functional import pad
 
 from espnet_geo.nn.cpu_kernels import rows_at
 from espnet_geo.nn.low_rank import keep_rows
+from espnet_geo.nn.merging import group_sizes
 from espnet_geo.nn.scorers.keys_values import KeysValues
 from espnet_geo.nn.scorers.trace import Trace
 
@@ -62,7 +63,7 @@ class Block(NamedTuple):
 
 
 class CachedDecoder:
-    trace: Trace | None = None  # set before the first step, it records them all
+    trace: Trace | None = None
     no_speech: list[float] | None = None  # for each utterance, if the model tells
 
     def __init__(
@@ -74,16 +75,18 @@ class CachedDecoder:
         memories: Sequence[Tensor],
         lengths: Tensor,
         stored_as: type[KeysValues] = KeysValues,
+        groups: Tensor | None = None,
     ) -> None:
         """`decoder` is a view that this search has to itself, and `blocks` are its layers.
 
         `embed` and `output` take the position too. `stored_as` holds what `memories` give.
+        If those are merged frames, `groups` names the one that stands for each original frame.
         """
         self._decoder, self._blocks, self._embed, self._output = decoder, blocks, embed, output
-        self._position = 0
+        self._position, self._groups = 0, groups
         self._memories = [
             [
-                stored_as(*map(Tensor.contiguous, cross.keys_values(memory)))
+                stored_as.stored(*cross.keys_values(memory))
                 for cross, memory in zip(block.attentions[1:], memories, strict=True)
             ]
             for block in blocks
@@ -94,8 +97,15 @@ class CachedDecoder:
         self._past = [memories[0].new_empty(2, count, n, 0, width // n) for n in all_heads]
         frames = torch.arange(memories[0].size(1), device=lengths.device)
         self._memory_mask = self._as_bias((frames < lengths[:, None])[:, None])
+        if groups is not None:
+            self._memory_mask = group_sizes(groups).log().to(self._memory_mask)[:, None, None]
         # (utterances, hypotheses, nodes)
         self._ancestors = lengths.new_zeros(len(lengths), 1, 0, dtype=torch.bool)
+
+    def start_trace(self, heads: Sequence[Sequence[int]]) -> Trace:
+        """Record where these heads attend. Call it before the first step."""
+        self.trace = Trace(len(self._ancestors), heads, self._groups)
+        return self.trace
 
     def step(self, tokens: Tensor) -> Tensor:
         position = self._position

@@ -1,5 +1,7 @@
 """The keys and values that a decoder's attention reads."""
 
+from typing import Self
+
 import torch
 from torch import Tensor
 
@@ -8,6 +10,11 @@ class KeysValues:
     def __init__(self, keys: Tensor, values: Tensor) -> None:
         """Both are (utterances, heads, items, size)."""
         self._keys, self._values = keys, values
+
+    @classmethod
+    def stored(cls, keys: Tensor, values: Tensor) -> Self:
+        """Laid out for reading at every step."""
+        return cls(keys.contiguous(), values.contiguous())
 
     def scores(self, queries: Tensor) -> Tensor:
         """(utterances, heads, hypotheses, size) to (utterances, heads, hypotheses, items)."""
@@ -33,6 +40,10 @@ class ByteKeysValues(KeysValues):
         self._keys, self._values = _as_bytes(keys.mT), _as_bytes(values)
         self._bags: dict[torch.Size, tuple[Tensor, Tensor]] = {}
 
+    @classmethod
+    def stored(cls, keys: Tensor, values: Tensor) -> Self:
+        return cls(keys, values)
+
     def scores(self, queries: Tensor) -> Tensor:
         return self._times(queries, self._keys)
 
@@ -55,6 +66,6 @@ class ByteKeysValues(KeysValues):
 
 def _as_bytes(matrices: Tensor) -> Tensor:
     """All their rows, each with its own scale and offset."""
-    rows = matrices.to(torch.float32, memory_format=torch.contiguous_format).flatten(0, 2)
+    rows = matrices.contiguous().float().flatten(0, 2)
     table: Tensor = torch.ops.quantized.embedding_bag_byte_prepack(rows)
     return table

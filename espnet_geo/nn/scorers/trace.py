@@ -19,10 +19,13 @@ class _Step:
 
 
 class Trace:
-    def __init__(self, utterances: int, heads: Sequence[Sequence[int]]) -> None:
+    def __init__(
+        self, utterances: int, heads: Sequence[Sequence[int]], groups: Tensor | None
+    ) -> None:
         """`heads` are pairs of a block and a head. With none, each block's mean is kept."""
         self._utterances, self._steps = list(range(utterances)), list[_Step]()
         self._heads, self._maps = defaultdict[int, list[int]](list), list[Tensor]()
+        self._groups = groups  # of merged frames
         for block, head in heads:
             self._heads[block].append(head)
 
@@ -67,4 +70,8 @@ class Trace:
         # A hypothesis that met the length limit has no step after its last token.
         log_probs += [-torch.inf] * (len(ids) - len(log_probs))
         rows += rows[-1:] * (len(ids) + 1 - len(rows))
-        return log_probs, torch.stack(rows, dim=1).float().cpu()
+        maps = torch.stack(rows, dim=1).float()
+        if self._groups is not None:
+            groups = self._groups[utterance]
+            maps = maps[..., groups] / groups.bincount()[groups]
+        return log_probs, maps.cpu()
