@@ -12,11 +12,14 @@ import pytest
 import soundfile
 
 import espnet_geo
+from espnet_geo.bundle import Bundle
 from espnet_geo.errors import InputError
+from espnet_geo.files import read_json
+from espnet_geo.nn.cpu_features import cpu_has
 from espnet_geo.transcription import folder as folder_module
 from espnet_geo.transcription import names as names_module
 from espnet_geo.transcription.transcriber import Transcriber
-from tests.helpers import geo, refusal, seeds
+from tests.helpers import geo, random_backbone, refusal, seeds, write_tables
 from tests.transcription.test_corrections import edit_eaf, edit_textgrid, prepared
 from tests.transcription.test_cutting import RTTM, spans, write_eaf
 
@@ -306,3 +309,16 @@ def test_auto_keeps_a_transcript_of_any_precision(record, finished, tmp_path, mo
             assert not espnet_geo.transcribe(*arguments, dtype=dtype).failures
     [redone] = espnet_geo.transcribe(*arguments, dtype="float32").interviews
     assert redone.made_with["precision"] == "float32"
+
+
+@pytest.mark.skipif(not cpu_has("avx2"), reason="int8 needs AVX2")
+def test_whole_recordings_default_to_the_fastest_precision_and_decode_stays_exact(record, tmp_path):
+    Bundle(random_backbone(output_size=256), search={"greedy": True}).save(model := tmp_path / "m")
+    audio, flags = record("a.wav", FIRST), ["--model", model, "--output_dir"]
+    [called] = espnet_geo.transcribe(audio, model, tmp_path / "call", num_speakers=1).interviews
+    geo("transcribe", audio, *flags, tmp_path / "command", "--num_speakers", 1)
+    commanded = read_json(tmp_path / "command/a.json")["made_with"]
+    assert called.made_with["precision"] == commanded["precision"] == "int8"
+    data = write_tables(tmp_path / "data", wav_scp=f"a {audio}\n")
+    geo("decode", "--data_dir", data, *flags, tmp_path / "decoded")
+    assert "float32" in next((tmp_path / "decoded").rglob("provenance.json")).read_text()
