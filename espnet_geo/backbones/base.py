@@ -88,6 +88,7 @@ class Backbone(ABC):
     training_defaults: ClassVar[tuple[TrainingDefaults, ...]]
     training_batch: ClassVar = {"cpu": 4, "cuda": 4}  # utterances at once
     blocks_path: ClassVar = "encoder.layers"
+    keeps_wer_narrowed: ClassVar = True  # or `auto` leaves it in float32
     float32_parts: ClassVar[tuple[str, ...]] = ()
 
     origin: object  # names the model in messages
@@ -352,9 +353,8 @@ class Backbone(ABC):
         """For inference. The `float32_parts` keep their precision."""
         self.is_auto = precision == AUTO
         if self.is_auto:
-            precision = (
-                fastest_precision(device) if self.width >= LEAST_NARROWED_WIDTH else "float32"
-            )
+            gains = self.keeps_wer_narrowed and self.width >= LEAST_NARROWED_WIDTH
+            precision = fastest_precision(device) if gains else "float32"
         dtype, self.precision = dtype_for(precision, device), precision
         self.place_weights(device, dtype)
         # Packing a layer takes one thread.

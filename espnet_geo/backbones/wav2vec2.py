@@ -94,6 +94,7 @@ class Wav2Vec2Backbone(TransformersBackbone):
         attention_output=r"encoder\..*\.attention\.out_proj",
         attention_query_value=r"encoder\..*\.attention\.[qv]_proj",
     )
+    keeps_wer_narrowed = False
     default_config = "wav2vec2"
     # Only fine-tuning trains the CTC layer, so every size has it.
     training_defaults = (

@@ -224,3 +224,8 @@ def test_a_model_that_was_only_pretrained_learns_ipa_with_adapters_and_heads(tmp
 
     message = run(write_corpus(tmp_path, 2, "ŋ"), "b", "--backbone", exp / "model", main=refusal)
     assert "needs new characters" in message
+
+
+def test_auto_leaves_it_exact_at_any_width(tmp_path, monkeypatch):
+    monkeypatch.setattr("espnet_geo.backbones.base.LEAST_NARROWED_WIDTH", 0)
+    assert espnet_geo.load(write_model(tmp_path), dtype="auto").settings["precision"] == "float32"
