@@ -13,7 +13,7 @@ from espnet_geo.parallel import map_all
 
 FRAME_SAMPLES = 512  # Silero's
 # Silero starts afresh in each block. Left to run for a minute, it can drift and lose speech.
-BLOCK_FRAMES, BLOCKS_AT_ONCE = 128, 64
+BLOCK_FRAMES, BLOCKS_AT_ONCE = 128, 24
 THRESHOLD = 0.3  # under Silero's 0.5, as lost speech costs more than a spare segment
 PAUSE_SECONDS, MARGIN_SECONDS, LEAST_SPEECH_SECONDS = 0.3, 0.2, 0.15
 # Each microphone hears the others' speakers too, but more faintly.
