@@ -5,6 +5,7 @@ Cut utterances are the demo's test speech, and go to its bundle.
 """
 
 import argparse
+import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
 from itertools import cycle, islice
@@ -88,7 +89,8 @@ def main() -> None:
                 rows.setdefault(job, [job]).extend([cost.seconds, f"{cost.peak_gb:.2f}"])
         place = ["--place", 51, 4, "--output_dir", Path(name, "exported")]
         print(f"export: {run_command('export', '--model', model, *place).seconds:.1f} s")
-    print(f"compare: {run_command('compare', args.demo / 'exp/demo').seconds:.1f} s")
+        twin = shutil.copytree(exp := args.demo / "exp/demo", Path(name, "exp/twin"))
+        print(f"compare: {run_command('compare', exp, twin).seconds:.1f} s")
     header = [f"{seconds} s: {unit}" for seconds in args.seconds for unit in ("seconds", "GB")]
     print(ResultTable(["Job", *header], list(rows.values())).markdown())
 
