@@ -1,7 +1,7 @@
 """Matrix products and attention on a CPU.
 
-torch's own float32 product is MKL's, which reaches under half of what oneDNN does on AMD's cores.
-These are the oneDNN operators that torch.compile emits.
+torch's own float32 product is MKL's, which leaves AVX-512 unused on AMD's cores. There it reaches
+under half of what oneDNN does, through the operators that torch.compile emits.
 """
 
 import os
@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from espnet_geo.memory import reuse_freed_memory
-from espnet_geo.nn.cpu_features import HAS_BFLOAT16, HAS_ONEDNN, cpu_has
+from espnet_geo.nn.cpu_features import HAS_AVX512, HAS_BFLOAT16, HAS_ONEDNN
 from espnet_geo.nn.int8 import USUAL_ROWS, Int8
 
 # oneDNN and torch each keep a kernel for 1,024 shapes, and every length of speech is another: an
@@ -20,6 +20,8 @@ from espnet_geo.nn.int8 import USUAL_ROWS, Int8
 os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "128")
 os.environ.setdefault("LRU_CACHE_CAPACITY", "32")
 reuse_freed_memory()
+
+LEAST_ONEDNN_PRODUCTS = 1_000_000  # a call costs 50 µs more than one to MKL
 
 
 def suits_onednn(x: Tensor) -> bool:
@@ -29,11 +31,27 @@ def suits_onednn(x: Tensor) -> bool:
     return HAS_ONEDNN and x.is_cpu and known and is_plain
 
 
-def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+def _gains_from_onednn(x: Tensor, weight: Tensor) -> bool:
     if not suits_onednn(x):
+        return False
+    if weight.is_mkldnn or x.dtype != torch.float32:
+        return True
+    return HAS_AVX512 and x.numel() * len(weight) >= LEAST_ONEDNN_PRODUCTS
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    if not _gains_from_onednn(x, weight):
         return functional.linear(x, weight, bias)
     y: Tensor = torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
     return y
+
+
+def add_linear(y: Tensor, x: Tensor, weight: Tensor) -> Tensor:
+    """y plus the product. Without gradients, y itself may be changed."""
+    if suits_onednn(x) and not _gains_from_onednn(x, weight) and y.is_contiguous():
+        y.view(-1, len(weight)).addmm_(x.flatten(0, -2), weight.t())
+        return y
+    return linear(x, weight).add_(y)
 
 
 def packed_linear(layer: Any, x: Tensor) -> Tensor:
@@ -93,9 +111,8 @@ def attend(
     query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, is_causal: bool
 ) -> Tensor:
     """(utterances, items, heads, size) to (utterances, items, width), with a bias for each key."""
-    # torch's own uses MKL, which leaves AVX-512 unused on AMD's cores.
     is_mixed = query.is_cpu and torch.is_autocast_enabled("cpu")
-    if is_causal or not (is_mixed or (suits_onednn(query) and cpu_has("avx512_f"))):
+    if is_causal or not (is_mixed or (suits_onednn(query) and HAS_AVX512)):
         q, k, v = (own.transpose(1, 2) for own in (query, key, value))
         mask = None if bias is None else bias[None]
         mixed = functional.scaled_dot_product_attention(q, k, v, mask, is_causal=is_causal)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from espnet_geo.geo.bounds import Bounds
 from espnet_geo.geo.places import Place
-from espnet_geo.nn.cpu_kernels import linear
+from espnet_geo.nn.cpu_kernels import add_linear, linear
 
 
 class LowRank(nn.Module):
@@ -64,8 +64,9 @@ class AdaptedLinear(nn.Module):
             hidden = self._mix(hidden.float(), real).to(hidden.dtype)
         if self.gate is not None:
             hidden = (hidden * self.gate[:, None]).to(hidden.dtype)
-        y: Tensor = self.base(x)
-        return linear(hidden * self._scale, self.up).add_(y)
+        if self._scale != 1:
+            hidden = hidden * self._scale
+        return add_linear(self.base(x), hidden, self.up)
 
 
 def _adapted(bound: nn.Module) -> Iterator[AdaptedLinear]:

@@ -17,6 +17,7 @@ from espnet_geo.grouping import leading
 from espnet_geo.nn.heads import POOL_SECONDS, RidgeSettings
 from espnet_geo.nn.heads.base import PooledStats, merge, stacked
 from espnet_geo.nn.heads.ridge import (
+    FAMILIAR_MARGIN,
     PowerLaw,
     RidgeHead,
     arcs_km,
@@ -35,7 +36,7 @@ PENALTIES, WIDTHS, POWERS = (0.01, 0.1, 1.0), (0, 0.15, 0.3, 0.6), (2.0, 4.0, 8.
 BIAS_VARIANCE = 100.0  # so large that the bias is not shrunk
 COVERAGE = 0.9
 FOLDS, COMPONENTS, SHRINKAGE = 5, 32, 1.0
-FAMILIAR_SHARE, FAMILIAR_MARGIN, SHORTEST_SHARE = 0.98, 1.1, 0.05
+FAMILIAR_SHARE, SHORTEST_SHARE = 0.98, 0.05
 CAP_BEARINGS, CAP_SHARE = 8, 0.2
 
 

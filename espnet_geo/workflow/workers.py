@@ -11,10 +11,11 @@ from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager, suppress
 from logging.handlers import QueueHandler, QueueListener
 from multiprocessing.connection import Connection
-from threading import Thread
+from threading import RLock, Thread
 from typing import Any
 
 import cloudpickle
+from tqdm import tqdm
 
 from espnet_geo.errors import InputError
 
@@ -34,6 +35,7 @@ def _start(lifeline: "Connection[None, None]", messages: Any) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     # Several progress bars would write over each other.
     os.environ |= {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "TQDM_DISABLE": "1"}
+    tqdm.set_lock(RLock())  # its own is a semaphore, which a killed worker would leak
     logging.basicConfig(handlers=[logging.NullHandler()])
     _package_log.setLevel(logging.DEBUG)
     _package_log.addHandler(QueueHandler(messages))

@@ -96,7 +96,7 @@ def test_keys_and_values_in_bytes_give_the_float64_products_as_rows_are_shed(see
 @pytest.mark.parametrize("has_avx512", [False, True])
 @torch.inference_mode()
 def test_attention_gives_the_float64_formula_on_any_cpu(monkeypatch, has_avx512):
-    monkeypatch.setattr(cpu_kernels, "cpu_has", lambda *_: has_avx512)
+    monkeypatch.setattr(cpu_kernels, "HAS_AVX512", has_avx512)
     torch.manual_seed(0)
     query, (key, value), bias = torch.randn(2, 5, 3, 8), torch.randn(2, 2, 7, 3, 8), torch.randn(7)
     scores = torch.einsum("uqhs,ukhs->uhqk", query.double(), key.double()) / 8**0.5 + bias

@@ -73,6 +73,19 @@ def test_a_wider_radius_at_the_edge_holds_most_speakers_from_beyond_it():
     assert shares[0] > max(0.6, shares[1] + 0.1)
 
 
+def test_speech_that_is_nearly_unfamiliar_gets_a_wide_radius_even_in_the_middle():
+    rng = np.random.default_rng(3)
+    head, _ = fit_ridge(speakers_at(rng.uniform(-1, 1, (150, 2)), rng), [1, 2])
+    speakers, radii = speakers_at(np.zeros((1, 2)), rng), []
+    for _ in range(100):
+        _, [radius], [is_strange] = results(head, speakers)
+        if is_strange:
+            break
+        radii.append(radius)
+        head.most_distance.log_scale = head.most_distance.log_scale - 0.02
+    assert radii[0] < head.edge_km <= radii[-1] + 1e-3
+
+
 def test_speech_that_says_nothing_of_the_place_gives_no_places():
     chosen = []
     for seed in range(10):

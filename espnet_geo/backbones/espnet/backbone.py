@@ -18,7 +18,7 @@ from torch import Tensor
 from espnet_geo.audio.waveform import SAMPLE_RATE
 from espnet_geo.backbones.base import Backbone, Fetch, Loss, TrainingDefaults, Vocabulary, padded
 from espnet_geo.backbones.espnet import files
-from espnet_geo.backbones.espnet.fast_layers import move_position_tables, with_fast_layers
+from espnet_geo.backbones.espnet.fast_layers import log_mel, move_position_tables, with_fast_layers
 from espnet_geo.backbones.espnet.tokens import EspnetTokens
 from espnet_geo.corpus.speech import FEATURES_PER_SECOND
 from espnet_geo.errors import InputError, first_line
@@ -196,7 +196,7 @@ class EspnetBackbone(Backbone):
         if frontend is not None:
             if len(speech) < frontend.stft.n_fft:
                 return None
-            features = frontend(speech[None], torch.tensor([len(speech)]))[0][0]
+            features = log_mel(frontend, speech)
         elif speech.ndim == 1:
             from espnet_geo.audio.fbank_pitch import extract  # slow to import
 

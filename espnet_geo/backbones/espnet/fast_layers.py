@@ -114,6 +114,13 @@ def with_fast_layers[M: nn.Module](own_view: M) -> M:
     return own_view
 
 
+def log_mel(frontend: Any, speech: Tensor) -> Tensor:
+    """Of one utterance. Given its length, ESPnet builds masks whose size is that one's square."""
+    spectrum, _ = frontend.stft(speech[None])
+    features: Tensor = frontend.logmel(spectrum[..., 0] ** 2 + spectrum[..., 1] ** 2)[0][0]
+    return features
+
+
 def move_position_tables(model: nn.Module, device: torch.device, dtype: torch.dtype) -> None:
     """They are no buffers. ESPnet moves them on first use, which in a view would be every use."""
     for module in model.modules():

@@ -26,6 +26,8 @@ MEDIAN_STEPS = 8
 BEARINGS = 16
 # Up to the first depth among the training places a point is at their edge, and from the second not.
 EDGE_DEPTHS = 0.04, 0.15
+# Speech is unfamiliar at this many times the distance within which nearly all held-out speech lay.
+FAMILIAR_MARGIN = 1.1
 
 
 def pool_blocks(outputs: Tensor, speech: np.ndarray, rate: int) -> PooledStats:
@@ -157,14 +159,16 @@ class RidgeHead(Head):
     def margins_km(self, places: Sequence[Place], stats: PooledStats) -> list[float]:
         """Speakers from beyond the training places are put at their edge, by any head.
 
-        Another head's points also get their distance from this one's, which grows in gaps as well.
+        Speech that is nearly unfamiliar may be from further still. Another head's points also get
+        their distance from this one's, which grows in gaps as well.
         """
         points, anchors = (
             torch.from_numpy(unit_vectors(x)) for x in (places, self.training_places)
         )
         own = self._points(stats)[0]
         nearness = torch.maximum(nearness_to_edge(points, anchors), nearness_to_edge(own, anchors))
-        radii = nearness * float(self.edge_km) + errors_km(points, own)
+        is_doubtful = self.strangeness(stats).cpu() > 1 / FAMILIAR_MARGIN
+        radii = (nearness + is_doubtful) * float(self.edge_km) + errors_km(points, own)
         return list(radii.tolist())
 
     def strangeness(self, stats: PooledStats) -> Tensor:

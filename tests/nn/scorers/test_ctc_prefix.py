@@ -42,3 +42,17 @@ def test_scores_equal_the_sum_over_all_paths(sharpness, tokens):
         index = tokens.index(token)
         scorer.follow(*(torch.full((2, 1), value) for value in (0, index, token)))
         prefix, so_far = (*prefix, token), scores[..., index, None]
+
+
+@pytest.mark.parametrize("frames", [15, 16, 17, 200])
+def test_a_whole_hypothesis_scores_as_in_torchs_ctc_loss(frames):
+    torch.manual_seed(frames)
+    logits, lengths = 3 * torch.randn(2, frames, 30), torch.tensor([frames, frames - 5])
+    labels = torch.randint(EOS + 1, 30, (2, frames // 3))
+    scorer, total, first = CtcPrefixScorer(logits, lengths, EOS, 0), 0, torch.zeros(2, 1).long()
+    for tokens in torch.nn.functional.pad(labels, (0, 1), value=EOS).t():
+        total += scorer.score(tokens[:, None, None]).flatten()
+        scorer.follow(first, first, tokens[:, None])
+    log_probs, sizes = logits.double().log_softmax(2).transpose(0, 1), [frames // 3] * 2
+    losses = torch.nn.functional.ctc_loss(log_probs, labels, lengths.tolist(), sizes, 0, "none")
+    np.testing.assert_allclose(total, -losses, rtol=1e-5)
