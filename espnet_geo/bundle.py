@@ -269,9 +269,9 @@ class Bundle:
             head.to(device)
         for adapters in self._all_adapters.values():
             adapters.to(device).front_end.to(narrowed)
-            for _, factors in adapters.factors():
+            for path, factors in adapters.factors():
                 for weight in (factors.down, factors.up):
-                    weight.data = weight.data.to(narrowed)
+                    weight.data = weight.data.to(self.backbone.dtype_at(path))
         return self
 
     @property

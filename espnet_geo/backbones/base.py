@@ -364,7 +364,11 @@ class Backbone(ABC):
         return self
 
     def _prepack(self, path: str, layer: Any) -> None:
-        prepack_weight(layer, self.precision == "int8", has_few_rows="decoder" in path)
+        prepack_weight(layer, self.precision == "int8", "decoder" in path, self.dtype_at(path))
+
+    def dtype_at(self, path: str) -> torch.dtype:
+        """Of what the layer at that dotted path takes."""
+        return self.dtype
 
     def place_weights(self, device: str, dtype: torch.dtype) -> None:
         """Until this is called, a loaded model's weights may have the type of their file."""

@@ -70,13 +70,11 @@ class Packed:
     """A second copy of a weight. oneDNN's form cannot be copied or pickled, so it is made anew."""
 
     @torch.no_grad()
-    def __init__(self, weight: Tensor, int8: bool, has_few_rows: bool) -> None:
-        self._arguments, reorder = (
-            (weight, int8, has_few_rows),
-            torch.ops.mkldnn._reorder_linear_weight,
-        )
+    def __init__(self, weight: Tensor, int8: bool, prefers_fbgemm: bool) -> None:
+        self._arguments = weight, int8, prefers_fbgemm
+        reorder = torch.ops.mkldnn._reorder_linear_weight
         self.weight: Tensor | Int8 = (
-            Int8(weight, has_few_rows) if int8 else reorder(weight, USUAL_ROWS)
+            Int8(weight, prefers_fbgemm) if int8 else reorder(weight, USUAL_ROWS)
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -84,10 +82,11 @@ class Packed:
 
 
 @torch.no_grad()
-def prepack_weight(layer: Any, int8: bool, has_few_rows: bool) -> None:
-    """Give the layer a second copy of its weight, where one is quicker."""
+def prepack_weight(layer: Any, int8: bool, has_few_rows: bool, dtype: torch.dtype) -> None:
+    """Give the layer a second copy of its weight, where one is quicker. `dtype` is its input's."""
     is_quicker = int8 or (has_few_rows and suits_onednn(layer.weight))
-    layer.packed = Packed(layer.weight, int8, has_few_rows) if is_quicker else None
+    prefers_fbgemm = has_few_rows and dtype == torch.float32
+    layer.packed = Packed(layer.weight, int8, prefers_fbgemm) if is_quicker else None
 
 
 def rows_at(tensor: Tensor, index: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from espnet_geo.nn.cpu_features import HAS_BFLOAT16, cpu_has
+from espnet_geo.nn.cpu_features import cpu_has
 
 USUAL_ROWS = 256
 _MOST_INPUT = 126  # not 127, as bfloat16 may round a quotient up
@@ -20,13 +20,13 @@ warnings.filterwarnings("ignore", module=__name__)
 
 
 class Int8:
-    def __init__(self, weight: Tensor, has_few_rows: bool) -> None:
-        """FBGEMM is several times as fast as oneDNN for few rows, but takes no bfloat16."""
+    def __init__(self, weight: Tensor, prefers_fbgemm: bool) -> None:
+        """FBGEMM is faster than oneDNN for few rows, but takes only float32."""
         # Without VNNI, pairs of products are summed in 16 bits, which 8-bit weights would overflow.
         most, weight = 127 if cpu_has("avx512_vnni") else 63, weight.float()
         scales = torch.maximum(weight.amax(dim=1), -weight.amin(dim=1)).clamp(min=1e-12) / most
         zeros = torch.zeros(len(scales), dtype=torch.long)
-        self._by_fbgemm = _HAS_FBGEMM and has_few_rows and not HAS_BFLOAT16
+        self._by_fbgemm = _HAS_FBGEMM and prefers_fbgemm
         if self._by_fbgemm:
             rounded = torch.quantize_per_channel(weight, scales, zeros, 0, torch.qint8)
             self._packed = torch.ops.quantized.linear_prepack(rounded, None)

@@ -46,8 +46,9 @@ def figure(
         drawn = Figure((width, height), dpi=130, layout="constrained")
         yield drawn
         # Laying it out takes most of the time, so that is done once for all files.
-        drawn.draw_without_rendering()
-        drawn.set_layout_engine("none")
+        if is_cropped or len(files) > 1:
+            drawn.draw_without_rendering()
+            drawn.set_layout_engine("none")
         box = drawn.get_tightbbox().padded(_MARGIN) if is_cropped else None
         for path in files:
             with replacing(path) as scratch:

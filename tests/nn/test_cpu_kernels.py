@@ -24,7 +24,7 @@ def test_a_ready_layer_gives_the_float64_product_for_loud_and_quiet_rows(
     )
     x[0, 0] = 0
     expected = x.double() @ layer.weight.double().t() + layer.bias
-    cpu_kernels.prepack_weight(layer, int8, has_few_rows)
+    cpu_kernels.prepack_weight(layer, int8, has_few_rows, x.dtype)
     errors = (layer(x) - expected).norm(dim=2) / expected.norm(dim=2)
     assert errors.max() < tolerance
     torch.testing.assert_close(layer(x[:1]), layer(x)[:1])

@@ -130,9 +130,18 @@ class WhisperBackbone(TransformersBackbone):
         for path, layer in self.model.named_modules():
             for name, weight in layer.named_parameters(path, recurse=False):
                 if not (is_int8 and isinstance(layer, nn.Linear) and weight is layer.weight):
-                    weight.data = self._unread.get(name, weight.data).to(device, dtype)
+                    is_wide = self._is_wide(path) and path != "decoder.embed_tokens"
+                    own = torch.float32 if is_wide else dtype
+                    weight.data = self._unread.get(name, weight.data).to(device, own)
         if not is_int8:
             self._unread = {}
+
+    def _is_wide(self, path: str) -> bool:
+        """A narrow beam's products are so small that bfloat16's overhead outweighs its gain."""
+        return self.precision == "int8" and path.startswith("decoder.")
+
+    def dtype_at(self, path: str) -> torch.dtype:
+        return torch.float32 if self._is_wide(path) else self.dtype
 
     def _prepack(self, path: str, layer: Any) -> None:
         kept = layer.weight.data
@@ -301,7 +310,8 @@ class WhisperBackbone(TransformersBackbone):
         blocks = [*map(_block, decoder.layers)]
         stored_as = ByteKeysValues if self.precision == "int8" else KeysValues
         memory, groups = without_repeats(encoded) if self.merges_frames else (encoded, None)
-        cached = CachedDecoder(decoder, blocks, embed, output, [memory], lengths, stored_as, groups)
+        memories = [memory.to(decoder.layer_norm.weight.dtype)]
+        cached = CachedDecoder(decoder, blocks, embed, output, memories, lengths, stored_as, groups)
         return cached, logits(cached.feed(self._start(len(encoded)))[:, 0])
 
     def decoder(self, model: Any, encoded: Tensor, lengths: Tensor) -> CachedDecoder:
