@@ -25,7 +25,7 @@ from espnet_geo.nn.cpu_kernels import prepack_weight
 from espnet_geo.nn.device import AUTO, dtype_for, fastest_precision
 from espnet_geo.nn.scorers import Scorers
 from espnet_geo.nn.scorers.cached_decoder import CachedDecoder
-from espnet_geo.nn.scorers.ctc_prefix import CtcPrefixScorer
+from espnet_geo.nn.scorers.ctc_prefix import ROWS_A_CANDIDATE, CtcPrefixScorer
 from espnet_geo.nn.targets import LayerNames
 from espnet_geo.nn.view import view
 from espnet_geo.nn.weights import State, fingerprint
@@ -268,8 +268,10 @@ class Backbone(ABC):
         """About what the search holds for an utterance with that many feature frames."""
         frames = max(features, self.padded_features) // self.stride + 1
         keys_values = 2 * self._memories * self.width * self.dtype.itemsize * (frames + 8 * beam)
-        ctc = frames * 8 * (self.vocabulary.size + beam * (2 * beam + 10)) if self.has_ctc else 0
-        return keys_values + ctc + 12 * beam * self.vocabulary.size + 8 * frames * self.width
+        size = self.vocabulary.size
+        tables = 12 * size if size <= 2 * ROWS_A_CANDIDATE * beam else 4 * size
+        ctc = frames * (tables + 12 * beam * (2 * beam + 10)) if self.has_ctc else 0
+        return keys_values + ctc + 12 * beam * size + 8 * frames * self.width
 
     def encoder_batches(self, frames: Sequence[Tensor]) -> Iterator[slice]:
         """Runs of utterances, given longest first, to encode together."""

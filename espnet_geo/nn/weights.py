@@ -2,19 +2,23 @@
 
 import hashlib
 import json
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import safetensors
 import safetensors.torch
 import torch
+from platformdirs import user_cache_path
 from torch import Tensor, nn
 
 from espnet_geo.errors import InputError, first_line
-from espnet_geo.files import replacing
+from espnet_geo.files import read_state, replacing, short_digest, write_json
 
 State = Mapping[str, Tensor]
+# Writing that much takes longer than a tick of the clock that dates files.
+LEAST_REMEMBERED_BYTES = 100_000_000
 
 
 def read_weights(path: Path, mapped: bool = True) -> tuple[State, dict[str, Any]]:
@@ -39,8 +43,9 @@ def read_weights(path: Path, mapped: bool = True) -> tuple[State, dict[str, Any]
 class StreamedState(State):
     """Tensors of safetensors files. Each is read when it is asked for, and is not kept."""
 
-    def __init__(self, paths: Iterable[Path], prefix: str, keys: Collection[str]) -> None:
+    def __init__(self, paths: Sequence[Path], prefix: str, keys: Collection[str]) -> None:
         """`keys` are those to offer, less the `prefix` that the files may give them."""
+        self._stats = [path.stat() for path in paths]
         files = (safetensors.safe_open(path, "pt", backend="pread") for path in paths)
         found = {key.removeprefix(prefix): (own, key) for own in files for key in own.keys()}  # noqa: SIM118
         self._sources = {key: found[key] for key in keys}
@@ -55,6 +60,20 @@ class StreamedState(State):
 
     def __len__(self) -> int:
         return len(self._sources)
+
+    @property
+    def fingerprint(self) -> str:
+        """That of large files is kept in the user's cache until they change."""
+        if sum(own.st_size for own in self._stats) < LEAST_REMEMBERED_BYTES:
+            return fingerprint(self)
+        stamps = [(s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in self._stats]
+        name = short_digest(repr((stamps, sorted(self))), 32)
+        path = user_cache_path("espnet_geo") / "fingerprints" / f"{name}.json"
+        if not (known := read_state(path)):
+            known = {"fingerprint": fingerprint(self)}
+            with suppress(OSError):  # a cluster's home may be read-only
+                write_json(path, known)
+        return str(known["fingerprint"])
 
 
 def _as_stored(tensor: Tensor) -> Tensor:

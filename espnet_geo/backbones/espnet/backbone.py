@@ -4,6 +4,7 @@ import copy
 import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from itertools import accumulate, batched, chain
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,6 +15,7 @@ import yaml
 from espnet2.legacy.nets.pytorch_backend.transformer.repeat import MultiSequential
 from espnet2.legacy.nets.pytorch_backend.transformer.subsampling import check_short_utt
 from torch import Tensor
+from torch.nn.functional import pad
 
 from espnet_geo.audio.waveform import SAMPLE_RATE
 from espnet_geo.backbones.base import Backbone, Fetch, Loss, TrainingDefaults, Vocabulary, padded
@@ -31,6 +33,7 @@ from espnet_geo.nn.view import view
 from espnet_geo.nn.weights import State, load_strictly, read_weights, write_weights
 
 FBANK_PITCH_SIZE = 83
+JOINED_FEATURES = 1300  # frames, whose first convolution still fits in a cache
 _READ_PADDING = (
     "LegacyRelPositionalEncoding",
     "ConvolutionalPositionalEmbedding",
@@ -206,22 +209,35 @@ class EspnetBackbone(Backbone):
         too_short, _ = check_short_utt(self.model.encoder.embed, len(features))
         return None if too_short else features
 
-    def subsample(self, features: Tensor, model: Any = None) -> Tensor:
+    def _normalised(self, features: Tensor) -> Tensor:
         batch = features[None].to(self.device, copy=True)  # normalisation works in place
         if self.model.normalize is not None:
             batch, _ = self.model.normalize(batch, torch.tensor([len(features)]))
-        embed = (model or self.model).encoder.embed
+        return batch[0].to(self.dtype)
+
+    def subsample(self, features: Tensor, model: Any = None) -> Tensor:
+        return self.subsample_all([features], model)[0]
+
+    def _subsample_joined(self, features: Sequence[Tensor], embed: Any) -> list[Tensor]:
+        """In one call, which reads the weights once. Frames that span two are dropped."""
+        whole = [pad(self._normalised(x), (0, 0, 0, -len(x) % self.stride)) for x in features]
         # (1, channels, frames, bins); the convolutions are fastest with the channels innermost.
-        image = batch[:, None].to(embed.out.weight.dtype).to(memory_format=torch.channels_last)
+        image = torch.cat(whole)[None, None].to(memory_format=torch.channels_last)
         frames = embed.conv(image)[0].transpose(0, 1).flatten(1)
-        return linear(frames, embed.out.weight, embed.out.bias)
+        frames = linear(frames, embed.out.weight, embed.out.bias)
+        starts = accumulate((len(own) // self.stride for own in whole[:-1]), initial=0)
+        lengths = self._subsampled(torch.tensor([*map(len, features)])).tolist()
+        return [frames[start:][:length] for start, length in zip(starts, lengths, strict=True)]
 
     def subsample_all(self, features: Sequence[Tensor], model: Any = None) -> list[Tensor]:
         """Into one buffer: small results left between the large images would fragment the heap."""
         lengths = self._subsampled(torch.tensor([*map(len, features)])).tolist()
         buffer = torch.empty(sum(lengths), self.width, dtype=self.dtype, device=self.device)
-        parts = zip(buffer.split(lengths), features, strict=True)
-        return [frames.copy_(self.subsample(utterance, model)) for frames, utterance in parts]
+        embed = (model or self.model).encoder.embed
+        count = max(1, JOINED_FEATURES // max(map(len, features), default=1))
+        joined = (self._subsample_joined(own, embed) for own in batched(features, count))
+        parts = zip(buffer.split(lengths), chain.from_iterable(joined), strict=True)
+        return [frames.copy_(own) for frames, own in parts]
 
     @cached_property
     def _reach_and_stride(self) -> tuple[int, int]:

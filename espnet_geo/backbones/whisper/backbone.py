@@ -35,7 +35,7 @@ from espnet_geo.nn.scorers.cached_decoder import Attention, Block, CachedDecoder
 from espnet_geo.nn.scorers.keys_values import ByteKeysValues, KeysValues
 from espnet_geo.nn.targets import LayerNames
 from espnet_geo.nn.view import view
-from espnet_geo.nn.weights import fingerprint
+from espnet_geo.nn.weights import StreamedState, fingerprint
 
 _LEAST_SAMPLES = 800
 LEAST_MERGING_BLOCKS = 6  # a shallower encoder would save little
@@ -122,7 +122,9 @@ class WhisperBackbone(TransformersBackbone):
 
     @cached_property
     def fingerprint(self) -> str:
-        return fingerprint(self._unread or self.model.state_dict())
+        if isinstance(self._unread, StreamedState):
+            return self._unread.fingerprint
+        return fingerprint(self.model.state_dict())
 
     def place_weights(self, device: str, dtype: torch.dtype) -> None:
         """With int8 the linear layers' weights stay mapped, and take no memory unless saved."""

@@ -17,6 +17,7 @@ from espnet_geo.nn.cpu_kernels import rows_at
 
 TINY = 1e-300
 BLOCK_FRAMES = 16
+ROWS_A_CANDIDATE = 20  # copying out a row costs about as much as multiplying with that many
 
 
 def _accumulate(entering: Tensor, probabilities: Tensor) -> Tensor:
@@ -40,21 +41,21 @@ class CtcPrefixScorer:
     def __init__(self, logits: Iterable[Tensor], lengths: Tensor, eos: int, blank: int) -> None:
         self._eos, self._blank, self._lengths = eos, blank, lengths
         frames = BLOCK_FRAMES * (int(lengths.max()) // BLOCK_FRAMES + 1)
-        # (utterances, vocabulary, frames), and 0 past each utterance's end.
         for row, (utterance, length) in enumerate(zip(logits, lengths.tolist(), strict=True)):
             if not row:
-                shape = (len(lengths), utterance.size(1), frames)
-                self._probabilities = utterance.new_zeros(shape, dtype=torch.float64)
-            log_probs = utterance[:length].log_softmax(dim=1).t().contiguous()
-            self._probabilities[row, :, :length].copy_(log_probs).exp_()
-        silence = self._probabilities[:, None, self._blank].cumprod(dim=2)
-        self._ending_in_blank = self._ending_anyhow = pad(silence, (1, -1), value=1.0)
+                self._log_probs = utterance.new_empty(len(lengths), utterance.size(1), frames)
+            self._log_probs[row, :, :length] = utterance[:length].log_softmax(dim=1).t()
+            self._log_probs[row, :, length:] = -math.inf
+        self._probabilities: Tensor | None = None  # of all tokens, once a beam needs most
         self._last = lengths.new_full((len(lengths), 1), self._blank)
-        self._of_last = self._of(self._last)
+        self._silence = self._of_last = self._of(self._last)
+        silence = self._silence.cumprod(dim=2)
+        self._ending_in_blank = self._ending_anyhow = pad(silence, (1, -1), value=1.0)
 
     def score(self, candidates: Tensor) -> Tensor:
-        # Copying out the candidates' rows costs about as much as multiplying with ten.
-        if 10 * candidates.size(2) >= self._probabilities.size(1):
+        if ROWS_A_CANDIDATE * candidates.size(2) >= self._log_probs.size(1):
+            if self._probabilities is None:
+                self._probabilities = self._log_probs.double().exp_()
             shares = (self._ending_anyhow @ self._probabilities.mT).gather(2, candidates)
         else:
             shares = (self._of(candidates) @ self._ending_anyhow[..., None])[..., 0]
@@ -77,16 +78,18 @@ class CtcPrefixScorer:
         entering /= shares.masked_fill(is_over, math.inf)[..., None]
         self._last, self._of_last = tokens, self._of(tokens)
         ending_in_token = _accumulate(entering, self._of_last)
-        silence = self._probabilities[:, None, self._blank]
-        self._ending_in_blank = _accumulate(ending_in_token, silence)
+        self._ending_in_blank = _accumulate(ending_in_token, self._silence)
         self._ending_anyhow = ending_in_token.add_(self._ending_in_blank)
 
     def keep(self, rows: Tensor) -> None:
-        self._probabilities, self._lengths = self._probabilities[rows], self._lengths[rows]
+        self._log_probs, self._silence = self._log_probs[rows], self._silence[rows]
+        if self._probabilities is not None:
+            self._probabilities = self._probabilities[rows]
+        self._lengths = self._lengths[rows]
         self._ending_in_blank = self._ending_in_blank[rows]
         self._ending_anyhow = self._ending_anyhow[rows]
         self._last, self._of_last = self._last[rows], self._of_last[rows]
 
     def _of(self, tokens: Tensor) -> Tensor:
         """Each token's probability by frame, for tokens of shape (utterances, ...)."""
-        return rows_at(self._probabilities, tokens.flatten(1)).view(*tokens.shape, -1)
+        return rows_at(self._log_probs, tokens.flatten(1)).view(*tokens.shape, -1).double().exp_()
