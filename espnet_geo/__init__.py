@@ -27,23 +27,29 @@ def load(
     head: str | None = None,
     language: str | None = None,
     decoder: str | None = None,
+    *,
+    lm_file: _Path | None = None,
+    lm_train_config: _Path | None = None,
+    ngram_file: _Path | None = None,
     **search: Any,
 ) -> "Recognizer":
     """Load a recogniser.
 
     `model` is a bundle or a backbone: a folder, a packed archive or a Hugging Face name. `dtype`
     is float32, bfloat16, int8, or auto for the fastest on this device. `head` names what
-    predicts places. `language` and `decoder` are for the backbones that offer them. `search` takes
-    `beam_size` and the like.
+    predicts places. `language` and `decoder` are for the backbones that offer them. The three
+    files are language models, as in ESPnet. `search` takes `beam_size` and the like.
     """
     from espnet_geo.backbones.loading import open_backbone
     from espnet_geo.bundle import Bundle
     from espnet_geo.decoding.recognizer import Recognizer
     from espnet_geo.hub import model_folder
+    from espnet_geo.language_models.loading import given_language_models
 
     given = {"language": language, "decoder": decoder}
     choices = {name: value for name, value in given.items() if value}
     bundle = Bundle.load(model_folder(os.fspath(model)), choices=choices, read=open_backbone)
+    bundle.fuse(given_language_models(bundle.backbone, lm_file, lm_train_config, ngram_file))
     return Recognizer(bundle.to(device, dtype), head, **search)
 
 
@@ -76,7 +82,7 @@ def _run_batch(
     options: dict[str, Any],
     task: str,
 ) -> "Batch":
-    from espnet_geo.decoding.options import SearchOptions
+    from espnet_geo.decoding.options import LM_FILES, SearchOptions
     from espnet_geo.decoding.recognizer import Recognizer
     from espnet_geo.nn.device import device_for
     from espnet_geo.transcription.batch import run_batch
@@ -84,7 +90,7 @@ def _run_batch(
 
     own = [option.name for option in fields(TranscribeOptions)]
     searching = [option.name for option in fields(SearchOptions)]
-    loading = ["device", "ngpu", "dtype", "language", "decoder"]
+    loading = ["device", "ngpu", "dtype", "language", "decoder", *LM_FILES]
     refuse_unknown("option", options, [*own, *loading, "head", *searching])
     for_model = {name: value for name, value in options.items() if name not in own}
 

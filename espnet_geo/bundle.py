@@ -16,6 +16,7 @@ from espnet_geo.bundle_files import (
     FIRST_PASS,
     HEAD_NAMES,
     INDEX,
+    LANGUAGE_MODELS,
     PART_FILES,
     digests_of,
     refuse_mixed,
@@ -27,6 +28,12 @@ from espnet_geo.files import read_json, write_json, write_text
 from espnet_geo.geo.bounds import Bounds
 from espnet_geo.geo.notation import parse_place
 from espnet_geo.geo.places import CAUTION, Place
+from espnet_geo.language_models.loading import (
+    LanguageModels,
+    packed_language_models,
+    saved_files,
+    saved_language_models,
+)
 from espnet_geo.nn import weights
 from espnet_geo.nn.adapters import Adapters, AdapterSettings
 from espnet_geo.nn.heads import HEADS, RIDGE, HeadChoice
@@ -84,6 +91,7 @@ class Bundle:
     keeps_level: bool = False  # of whole recordings, as bundles of 0.1.0 were evaluated
     backbone_settings: str = ""  # the digest of its files besides the weights
     first_pass: Backbone | None = None  # what the heads read, if `backbone` has other weights
+    language_models: LanguageModels = field(default_factory=dict)
     _exact_fingerprint: str = ""  # from before it was narrowed
 
     @classmethod
@@ -100,9 +108,10 @@ class Bundle:
                 raise InputError(
                     f"{folder}: has no {INDEX}; give a whole bundle, such as exp/NAME/model"
                 )
-            if backbone:
-                return cls(backbone)
-            return cls(read(folder, choices), backbone_settings=settings_digest(folder))
+            plain = cls(backbone or read(folder, choices))
+            plain.backbone_settings = "" if backbone else settings_digest(folder)
+            plain.language_models = packed_language_models(plain.backbone, folder)
+            return plain
         index = read_json(folder / INDEX)
         if not isinstance(index.get("format"), int):
             raise InputError(f"{folder / INDEX}: is damaged, as it names no format; copy it again")
@@ -113,6 +122,7 @@ class Bundle:
             )
         try:
             files = [folder / PART_FILES[part] for part in index["parts"]]
+            saved_files(folder, fused := index.get(LANGUAGE_MODELS, []))
             degrees = {key: float(value) for key, value in (index["bounds"] or {}).items()}
             bounds = Bounds(**degrees) if degrees else None
             judged = index.get("head_choice") and HeadChoice(**index["head_choice"])
@@ -141,6 +151,7 @@ class Bundle:
             raise InputError(f"{folder}: is damaged, as its backbone has changed; copy it again")
         for path in files:
             bundle.add(path)
+        bundle.language_models = saved_language_models(bundle.backbone, folder, fused)
         refuse_mixed(folder, index)
         return bundle
 
@@ -187,6 +198,13 @@ class Bundle:
         self.bounds = bounds or self.bounds
         return self
 
+    def fuse(self, language_models: LanguageModels) -> None:
+        """In place of any of their kind, and of the search options chosen without them."""
+        self.language_models |= language_models
+        for name in language_models:
+            outdated = ("greedy", f"{name}_weight")
+            self.search = {key: value for key, value in self.search.items() if key not in outdated}
+
     def _save_parts(self, folder: Path, backbone: str) -> dict[str, Facts]:
         """In the order in which they load."""
         facts, heads_read = {}, backbone
@@ -209,10 +227,13 @@ class Bundle:
         self.backbone.save(folder, portable=True)
         backbone = weights.fingerprint(self.backbone.model.state_dict())  # `to` may have rounded it
         facts = self._save_parts(folder, backbone)
+        for language_model in self.language_models.values():
+            language_model.save(folder)
         index = {
             "format": FORMAT,
             "backbone": backbone,
             "parts": list(facts),
+            LANGUAGE_MODELS: list(self.language_models),
             "bounds": self.bounds and asdict(self.bounds),
             "search": self.search,
             "note": self.note,
@@ -235,6 +256,7 @@ class Bundle:
             "Backbone": f"{size:,} parameters, fingerprint {fingerprint}",
             "Adapters": adapters and f"{adapters.settings.rule} of rank {adapters.settings.rank}",
             "Heads": ", ".join(self.heads),
+            "Language models": ", ".join(self.language_models),
             "Places": self.head_choice and markdown_text(self.head_choice.reason),
             "Area": self.bounds,
             "Format": FORMAT,
@@ -267,6 +289,8 @@ class Bundle:
             self.first_pass.to(device, dtype)
         for head in self.heads.values():
             head.to(device)
+        for language_model in self.language_models.values():
+            language_model.to(device)
         for adapters in self._all_adapters.values():
             adapters.to(device).front_end.to(narrowed)
             for path, factors in adapters.factors():
@@ -300,7 +324,8 @@ class Bundle:
         backbone, parts = self.backbone, nn.ModuleDict({**self._all_adapters, **self.heads})
         if self.first_pass:
             parts[FIRST_PASS] = self.first_pass.encoding_parts()
-        return f"{backbone.fingerprint}{backbone.choice}-{weights.fingerprint(parts.state_dict())}"
+        digests = [backbone.fingerprint + backbone.choice, weights.fingerprint(parts.state_dict())]
+        return "-".join([*digests, *(own.fingerprint for own in self.language_models.values())])
 
     @property
     def needs_place(self) -> bool:

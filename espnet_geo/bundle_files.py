@@ -9,10 +9,11 @@ from espnet_geo.backbones.loading import family_of
 from espnet_geo.corpus.trained import TRAINED_SPEECH
 from espnet_geo.errors import InputError
 from espnet_geo.files import digest, read_json, read_mapping, read_text, short_digest
+from espnet_geo.language_models.loading import saved_files
 from espnet_geo.nn import weights
 from espnet_geo.nn.heads import HEADS
 
-INDEX, DIGESTS = "bundle.json", "digests"
+INDEX, DIGESTS, LANGUAGE_MODELS = "bundle.json", "digests", "language_models"
 HEAD_NAMES = {kind.part: name for name, kind in HEADS.items()}
 ADAPTER_PARTS = ("adapters", "plain_adapters")
 FIRST_PASS = "first_pass"
@@ -22,8 +23,9 @@ PART_FILES = {part: f"{part}.safetensors" for part in (*ADAPTER_PARTS, FIRST_PAS
 def bundle_files(folder: Path) -> list[Path]:
     """What a model's folder holds besides the backbone: nothing, unless it was trained here."""
     files = list(filter(Path.is_file, (folder / INDEX, folder / TRAINED_SPEECH)))
-    parts = read_json(folder / INDEX).get("parts", []) if folder / INDEX in files else []
-    return files + [folder / f"{part}.safetensors" for part in parts]
+    index = read_json(folder / INDEX) if folder / INDEX in files else {}
+    parts = [folder / f"{part}.safetensors" for part in index.get("parts", [])]
+    return files + parts + saved_files(folder, index.get(LANGUAGE_MODELS, []))
 
 
 def _content(path: Path) -> object:
@@ -33,7 +35,7 @@ def _content(path: Path) -> object:
             return read_json(path)
         case ".yaml":
             return read_mapping(path)
-        case ".txt":
+        case ".txt" | ".arpa":
             return read_text(path).rstrip("\n")
     return digest(path)
 
@@ -54,6 +56,8 @@ def digests_of(folder: Path, index: Mapping[str, Any], parts: Mapping[str, Any])
     names = ("parts", "bounds", "search", "default_head", "head_choice", "keeps_level")
     settings = {name: index.get(name) for name in names}
     contents = {INDEX: settings} | {PART_FILES[name]: facts for name, facts in parts.items()}
+    fused = saved_files(folder, index.get(LANGUAGE_MODELS, []))
+    contents |= {path.name: _content(path) for path in fused}
     return _side_digests(folder) | {name: _digest_of(own) for name, own in contents.items()}
 
 

@@ -12,6 +12,7 @@ from espnet_geo.bin import cli
 from espnet_geo.bundle import Bundle
 from espnet_geo.corpus.importing import import_corpus
 from espnet_geo.corpus.options import CorpusOptions
+from espnet_geo.decoding.recognizer import Recognizer
 from espnet_geo.geo.bounds import Bounds
 from espnet_geo.nn.adapters import AdapterSettings
 from espnet_geo.nn.heads import HEADS, HeadSettings
@@ -147,3 +148,26 @@ def assert_same_result(ours, theirs):
     assert ours.text == theirs.text
     assert ours.place == pytest.approx(theirs.place, abs=1e-4)
     assert ours.hypotheses[0].score == pytest.approx(theirs.hypotheses[0].score, abs=1e-3)
+
+
+WAVES = [noise(seconds, seed) for seed, seconds in enumerate([0.9, 2.0, 0.6, 1.4])]
+
+
+def assert_equals_stock(bundle, reference, waves, search, batch_sizes=(3,), place=None):
+    eos = bundle.backbone.model.eos
+    expected = [reference(wave) for wave in waves]
+    # With intermediate CTC, ESPnet returns its outputs too.
+    expected = [nbest[0] if isinstance(nbest, tuple) else nbest for nbest in expected]
+    assert any(ids for nbest in expected for _, _, ids, _ in nbest)
+    for batch_size in batch_sizes:
+        recognizer = Recognizer(bundle, batch_size=batch_size, **search)
+        results = recognizer.transcribe_all(waves, 16000, place and [place] * len(waves))
+        for ours, theirs in zip(results, expected, strict=True):
+            # At the length limit, ESPnet leaves its end token in the text.
+            assert [h.token_ids for h in ours.hypotheses] == [
+                [i for i in ids if i != eos] for _, _, ids, _ in theirs
+            ]
+            assert [h.score for h in ours.hypotheses] == pytest.approx(
+                [float(h.score) for *_, h in theirs], abs=2e-3
+            )
+            assert all(ours.text == text or eos in ids for text, _, ids, _ in theirs[:1])

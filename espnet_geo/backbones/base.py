@@ -23,7 +23,7 @@ from espnet_geo.memory import release_freed_memory
 from espnet_geo.nn.adapters import Adapters, AdapterSettings
 from espnet_geo.nn.cpu_kernels import prepack_weight
 from espnet_geo.nn.device import AUTO, dtype_for, fastest_precision
-from espnet_geo.nn.scorers import Scorers
+from espnet_geo.nn.scorers import PartialScorer, Scorers
 from espnet_geo.nn.scorers.cached_decoder import CachedDecoder
 from espnet_geo.nn.scorers.ctc_prefix import ROWS_A_CANDIDATE, CtcPrefixScorer
 from espnet_geo.nn.targets import LayerNames
@@ -174,14 +174,21 @@ class Backbone(ABC):
         return self.has_ctc and self.has_decoder
 
     def scorers(self, model: Any, encoded: Tensor, lengths: Tensor, ctc_weight: float) -> Scorers:
-        scorers, vocabulary = Scorers([], []), self.vocabulary
+        scorers = Scorers([], self._ctc_scorers(encoded, lengths, ctc_weight))
         if ctc_weight < 1:
             scorers.full.append((1 - ctc_weight, self.decoder(model, encoded, lengths)))
-        if ctc_weight > 0:
-            logits = map(self.ctc_logits, encoded)
-            ctc = CtcPrefixScorer(logits, lengths, vocabulary.eos, vocabulary.blank)
-            scorers.partial.append((ctc_weight, ctc))
         return scorers
+
+    def _ctc_scorers(
+        self, encoded: Tensor, lengths: Tensor, weight: float
+    ) -> list[tuple[float, PartialScorer]]:
+        logits, (_, _, eos, blank, *_) = map(self.ctc_logits, encoded), self.vocabulary
+        return [(weight, CtcPrefixScorer(logits, lengths, eos, blank))] if weight else []
+
+    @property
+    def times_words(self) -> bool:
+        """That takes a CTC layer, or a decoder whose attention can be traced."""
+        return True
 
     def decoder(self, model: Any, encoded: Tensor, lengths: Tensor) -> CachedDecoder:
         raise NotImplementedError

@@ -9,6 +9,7 @@ import torch
 from espnet_geo.backbones.base import Backbone, Choices
 from espnet_geo.backbones.espnet.backbone import EspnetBackbone
 from espnet_geo.backbones.espnet.cascaded import CascadedBackbone
+from espnet_geo.backbones.espnet.stock_encoder import StockEncoderBackbone
 from espnet_geo.backbones.wav2vec2 import Wav2Vec2Backbone
 from espnet_geo.backbones.whisper.backbone import WhisperBackbone
 from espnet_geo.errors import InputError
@@ -19,6 +20,7 @@ FAMILIES: tuple[type[Backbone], ...] = (
     WhisperBackbone,
     Wav2Vec2Backbone,
     CascadedBackbone,
+    StockEncoderBackbone,
     EspnetBackbone,
 )
 

@@ -1,8 +1,10 @@
 """Our decoder under the flags of `espnet2.bin.asr_inference`, plus `--two_pass`."""
 
 import argparse
+import logging
 import sys
 from collections.abc import Sequence
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -22,9 +24,7 @@ if TYPE_CHECKING:
 
 _INPUT_TYPES = {"speech": ("sound", "kaldi_ark", "npy"), "coords": ("text_float",)}
 
-
-def _optional(text: str) -> str | None:
-    return None if text.strip().lower() in ("none", "null", "nil") else text
+log = logging.getLogger("espnet_geo.bin.asr_inference")  # `python -m` names it __main__
 
 
 def get_parser() -> argparse.ArgumentParser:
@@ -34,15 +34,14 @@ def get_parser() -> argparse.ArgumentParser:
     parser.add_argument("--data_path_and_name_and_type", action="append", required=True)
     parser.add_argument("--model", help="a bundle, in place of --asr_model_file")
     for name in ("asr_train_config", "asr_model_file", "key_file", "token_type", "bpemodel"):
-        parser.add_argument(f"--{name}", type=_optional)
+        parser.add_argument(f"--{name}", type=flags.optional)
     levels = ("CRITICAL", "ERROR", "WARNING", "INFO", "DEBUG", "NOTSET")
     parser.add_argument("--log_level", type=str.upper, choices=levels, default="INFO")
     parser.add_argument("--ctc_window_margin", type=int, choices=[0], help="CTC scores are exact")
     flags.add_two_pass(parser)
     flags.add_device_flags(parser)
     flags.add_search_flags(parser)
-    # ESPnet draws no random number when decoding, and the weights apply to language models.
-    for name in ("seed", "num_workers", "lm_weight", "ngram_weight"):
+    for name in ("seed", "num_workers"):  # ESPnet draws no random number when decoding
         parser.add_argument(f"--{name}", type=float, help="changes no result, here or in ESPnet")
     return parser
 
@@ -55,6 +54,8 @@ def _parse(cmd: Sequence[str]) -> argparse.Namespace:
         args, others = get_parser().parse_known_args([*stored, *cmd])
     if others:
         _refuse_unless_default(others)
+    if args.batch_size in (0, 1):  # asr.sh gives this by default, and batches change no result
+        args.batch_size = None
     return args
 
 
@@ -129,6 +130,27 @@ def _speech(table: Path, kind: str, ids: list[str], bundle: "Bundle") -> "Speech
     return speech_of(utterances, bundle)
 
 
+class _TimingLog:
+    """The two lines an utterance from which asr.sh works out the real-time factor."""
+
+    def __init__(self) -> None:
+        self._lengths, self._last = dict[str, int](), datetime.now()
+
+    def noting(self, speech: "Speech") -> "Speech":
+        for key, samples in speech:
+            self._lengths[key] = len(samples)
+            yield key, samples
+
+    def add(self, key: str, text: str) -> None:
+        """An utterance starts when the one before it ends, so that their times add up."""
+        started, self._last = self._last, datetime.now()
+        length = self._lengths.pop(key)
+        log.info(
+            f"{started} (asr_inference) INFO: speech length: {length}\n"
+            f"{self._last} (asr_inference) INFO: best hypo: {text}"
+        )
+
+
 def _decode(args: argparse.Namespace) -> None:
     table, kind, utt2coords = _inputs(args.data_path_and_name_and_type)
     listed = kaldi.Table(table)
@@ -138,13 +160,16 @@ def _decode(args: argparse.Namespace) -> None:
 
     from espnet_geo.decoding.directory import decode_to_folder
     from espnet_geo.decoding.recognizer import Recognizer
+    from espnet_geo.language_models.loading import given_language_models
     from espnet_geo.nn.device import device_for
 
-    bundle = _load(args).to(device_for(args.ngpu), args.dtype)
+    bundle = _load(args)
+    bundle.fuse(given_language_models(bundle.backbone, **flags.lm_files(args)))
+    bundle.to(device_for(args.ngpu), args.dtype)
     recognizer = Recognizer(bundle, **flags.given(args, SearchOptions))
-    speech = _speech(table, kind, ids, bundle)
-    places = None if args.two_pass else utt2coords
-    decode_to_folder(recognizer, speech, ids, places, args.output_dir)
+    places, timing = None if args.two_pass else utt2coords, _TimingLog()
+    speech = timing.noting(_speech(table, kind, ids, bundle))
+    decode_to_folder(recognizer, speech, ids, places, args.output_dir, seen=timing.add)
 
 
 def main(cmd: Sequence[str] | None = None) -> None:

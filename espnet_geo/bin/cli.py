@@ -51,6 +51,7 @@ def _run(args: argparse.Namespace) -> None:
         Resources(args.ngpu, args.num_nodes, args.nj, slurm),
         backbone=backbone,
         more_seeds=more_seeds,
+        lm_texts=args.lm_text,
         baselines=[*map(find_pretrained, args.baseline or ())],
         **{name: getattr(args, name) for name in (*corpora, "boundary", "language", "decoder")},
     )
@@ -73,7 +74,7 @@ def _load(args: argparse.Namespace) -> "Recognizer":
     from espnet_geo.nn.device import device_for
 
     choices = (args.dtype, args.head, args.language, args.decoder)
-    search = flags.given(args, SearchOptions)
+    search = flags.given(args, SearchOptions) | flags.lm_files(args)
     return espnet_geo.load(args.model, device_for(args.ngpu), *choices, **search)
 
 
@@ -166,6 +167,8 @@ def _add_run_flags(parser: argparse.ArgumentParser) -> None:
     add("--standard_corpus", type=absolute_path, help="speech to train the backbone on")
     add("--second_corpus", type=absolute_path, help="another variety, to compose with")
     add("--mixed_corpus", type=absolute_path, help="speech that switches variety")
+    texts = "build an n-gram from the training text and these, a sentence a line"
+    add("--lm_text", type=absolute_path, nargs="*", metavar="FILE", help=texts)
     seeds = parser.add_mutually_exclusive_group().add_argument
     seeds("--seed", type=int, help="seeds the training (default: 0)")
     seeds("--seeds", type=int, nargs="+", metavar="N", help="train with each, for one table")

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from espnet_geo.decoding.options import LM_FILES
 from espnet_geo.errors import InputError
 from espnet_geo.normalisers import NORMALISERS, normaliser_named
 from espnet_geo.transcription.options import FORMATS
@@ -23,6 +24,10 @@ def boolean(text: str) -> bool:
     if text.lower() not in ("true", "false"):
         raise argparse.ArgumentTypeError(f"give true or false, not {text!r}")
     return text.lower() == "true"
+
+
+def optional(text: str) -> str | None:
+    return None if text.strip().lower() in ("none", "null", "nil") else text
 
 
 def absolute_path(text: str) -> Path:
@@ -75,9 +80,12 @@ def add_search_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--batch_size", type=int, metavar="N", help="at most; memory limits it too")
     for name in ("beam_size", "nbest"):
         parser.add_argument(f"--{name}", type=int, metavar="N", help=as_in_espnet)
-    for name in ("ctc_weight", "penalty", "maxlenratio", "minlenratio"):
+    weights = ("ctc_weight", "lm_weight", "ngram_weight")
+    for name in (*weights, "penalty", "maxlenratio", "minlenratio"):
         parser.add_argument(f"--{name}", type=float, metavar="X", help=as_in_espnet)
     add_switch(parser, "--normalize_length", as_in_espnet)
+    for name in LM_FILES:
+        parser.add_argument(f"--{name}", type=optional, metavar="FILE", help="as in ESPnet")
     parser.add_argument("--hotwords", type=Path, metavar="FILE", help="terms to favour, one a line")
 
 
@@ -155,3 +163,10 @@ def given(args: argparse.Namespace, options: type) -> dict[str, Any]:
     """The fields of a dataclass of options that were given as flags."""
     values = {option.name: getattr(args, option.name, None) for option in fields(options)}
     return {name: value for name, value in values.items() if value is not None}
+
+
+def lm_files(args: argparse.Namespace) -> dict[str, Any]:
+    files = {name: getattr(args, name, None) for name in LM_FILES}
+    if any(files.values()) and args.greedy:
+        raise InputError("a language model needs a beam; leave out --greedy")
+    return files

@@ -107,7 +107,9 @@ def write_results(
     for key, transcript in transcripts.items():
         if transcript.skipped:
             log.warning(f"{key}: empty text: {transcript.skipped}")
-            first["text"][key] = ""
+            # asr.sh joins these four from every job.
+            for name, line in {"text": "", "token": "", "token_int": "", "score": "0.0"}.items():
+                first.setdefault(name, {})[key] = line
             first.setdefault("skipped", {})[key] = transcript.skipped
         if two_pass and transcript.place:
             first["coords"][key] = transcript.place
@@ -142,15 +144,24 @@ def decode_to_folder(
     utt2coords: Path | None,
     folder: Path,
     pooled: Callable[[], Mapping[str, Location]] | None = None,
+    seen: Callable[[str, str], None] | None = None,
 ) -> None:
-    """Without `utt2coords`, decode in two passes. `pooled` then stands in for the first."""
+    """Without `utt2coords`, decode in two passes. `pooled` then stands in for the first.
+
+    `seen` gets each id and its text, in place of a progress bar.
+    """
     bundle = recognizer.bundle
     if utt2coords is None and not bundle.heads:
         raise InputError(f"{bundle.backbone.origin}: has no coordinate head; leave out --two_pass")
     given = given_locations(bundle, utt2coords, ids) if utt2coords else None
     folder.mkdir(parents=True, exist_ok=True)  # fail now, not after the work
     decoded = decode_speech(recognizer, speech, pooled() if pooled else given)
-    write_results(folder, dict(progress("decoding", decoded, len(ids))), bundle, not utt2coords)
+    transcripts = {}
+    for key, transcript in decoded if seen else progress("decoding", decoded, len(ids)):
+        transcripts[key] = transcript
+        if seen:
+            seen(key, transcript.text)
+    write_results(folder, transcripts, bundle, not utt2coords)
     listed = short_digest(" ".join(sorted(ids)).encode())
     facts = {"two_pass": not utt2coords, "pooled": bool(pooled), "utterance_ids": listed}
     write_json(folder / "provenance.json", recognizer.settings | facts | {"versions": versions()})

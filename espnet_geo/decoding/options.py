@@ -5,13 +5,16 @@ from dataclasses import dataclass
 
 from espnet_geo.errors import InputError
 
-MAX_BEAM = 1000
+MAX_BEAM, MAX_WEIGHT = 1000, 100
+LM_FILES = ("lm_file", "lm_train_config", "ngram_file")
 
 
 @dataclass(frozen=True)
 class SearchOptions:
     beam_size: int = 20
     ctc_weight: float = 0.5
+    lm_weight: float = 1.0  # these two count where the model has such a language model
+    ngram_weight: float = 0.9
     penalty: float = 0.0  # added to the score for each token
     maxlenratio: float = 0.0  # 0: stop by the scores; below 0: that many tokens
     minlenratio: float = 0.0
@@ -31,6 +34,8 @@ class SearchOptions:
         limits = {
             "beam_size": (1, MAX_BEAM),
             "ctc_weight": (0, 1),
+            "lm_weight": (0, MAX_WEIGHT),
+            "ngram_weight": (0, MAX_WEIGHT),
             "nbest": (1, MAX_BEAM),
             "batch_size": (1, 4096),
         }
@@ -42,6 +47,9 @@ class SearchOptions:
                 raise InputError(f"{name} is {value}; give a number")
         if self.greedy and self.nbest > 1:
             raise InputError("greedy decoding gives one hypothesis; leave out nbest or greedy")
+
+    def weight_of(self, language_model: str) -> float:
+        return {"lm": self.lm_weight, "ngram": self.ngram_weight}[language_model]
 
     def length_limits(self, frames: int) -> tuple[int, int]:
         """The first step at which a hypothesis may end, and the number of steps."""

@@ -27,6 +27,7 @@ from espnet_geo.formats.annotation import Word
 from espnet_geo.geo.gazetteer import place_given
 from espnet_geo.geo.places import OK, Place
 from espnet_geo.grouping import group_by
+from espnet_geo.language_models.loading import KINDS
 from espnet_geo.nn.adapters import Adapters, Gates
 from espnet_geo.nn.device import batch_memory
 from espnet_geo.nn.scorers.cached_decoder import CachedDecoder
@@ -69,6 +70,24 @@ def _adapted(model: Any, adapters: Adapters | None, gates: Gates, rows: slice = 
     return adapters.bind(model, own) if adapters else model
 
 
+def _layered_search(bundle: Bundle, given: dict[str, Any]) -> dict[str, Any]:
+    """The backbone's options, then the bundle's, and then those that are given."""
+    search: dict[str, Any] = {}
+    for layer in (bundle.backbone.default_search, bundle.search, given):
+        if layer.keys() & {"beam_size", "nbest"}:  # which ask for a search
+            search["greedy"] = False
+        search |= layer
+    refuse_unknown("search option", search, [option.name for option in fields(SearchOptions)])
+    # Hot words and language models can do little in a narrow beam.
+    widths = {"beam_size", "greedy"}
+    fuses = any(search.get(f"{name}_weight") != 0 for name in bundle.language_models)
+    wants_beam = search.get("hotwords") or (fuses and not bundle.search.keys() & widths)
+    is_narrow = search.get("greedy") or search.get("beam_size", math.inf) < hotwords.BEAM_SIZE
+    if wants_beam and is_narrow and not given.keys() & widths:
+        search |= {"greedy": False, "beam_size": hotwords.BEAM_SIZE}
+    return search
+
+
 class Recognizer:
     """Safe to share between threads."""
 
@@ -78,15 +97,7 @@ class Recognizer:
         if head:
             Locator(bundle, head)  # refuses one that is absent
         self._backbone = backbone = bundle.backbone
-        layers, search = (backbone.default_search, bundle.search, search), {}
-        for layer in layers:
-            if layer.keys() & {"beam_size", "nbest"}:  # which ask for a search
-                search["greedy"] = False
-            search |= layer
-        is_narrow = search.get("greedy") or search.get("beam_size", math.inf) < hotwords.BEAM_SIZE
-        if search.get("hotwords") and is_narrow and not layers[-1].keys() & {"beam_size", "greedy"}:
-            search |= {"greedy": False, "beam_size": hotwords.BEAM_SIZE}
-        refuse_unknown("search option", search, [option.name for option in fields(SearchOptions)])
+        search = _layered_search(bundle, search)
         if not (backbone.has_ctc or backbone.has_decoder):
             raise InputError(f"{backbone.origin}: is only pretrained; train it with `run`")
         if not backbone.is_hybrid:
@@ -161,7 +172,8 @@ class Recognizer:
     @cached_property
     def settings(self) -> dict[str, Any]:
         """All that a result depends on, besides the speech."""
-        search = {name: value for name, value in vars(self.options).items() if name != "batch_size"}
+        idle = {"batch_size", *(f"{n}_weight" for n in KINDS.keys() - self.bundle.language_models)}
+        search = {name: value for name, value in vars(self.options).items() if name not in idle}
         merged = ", merged frames" if self._backbone.merges_frames else ""
         model = {"model": self.bundle.fingerprint, "precision": self._backbone.precision + merged}
         model["backbone_settings"] = self.bundle.backbone_settings
@@ -243,6 +255,7 @@ class Recognizer:
         budget = batch_memory(self._backbone.device, self._backbone.batch_bytes)
         while order:
             needed = self._backbone.search_bytes(len(features[order[0]]), self.options.beam_size)
+            needed *= 1 + len(self.bundle.language_models)  # each holds about as much
             largest = max(1, min(self.options.batch_size, budget // needed))
             batches = math.ceil(len(order) / largest)
             size = math.ceil(len(order) / batches)  # or the last might hold just one
@@ -317,6 +330,9 @@ class Recognizer:
         decoder = next((own for _, own in scorers.full if isinstance(own, CachedDecoder)), None)
         if decoder and timed and not backbone.has_ctc:
             decoder.start_trace(backbone.alignment_heads)
+        for name, language_model in self.bundle.language_models.items():
+            if weight := options.weight_of(name):
+                scorers.full.append((weight, language_model.scorer(len(rows))))
         nbests = beam_search(scorers, lengths, vocabulary, options, self._hotwords)
         if decoder:
             decoder.release()

@@ -65,10 +65,14 @@ class Endings:
         return options.maxlenratio == 0 and max(recent) < hopeless
 
 
-def _pre_beam(full: Tensor, size: int, eos: int, favoured: Tensor | None) -> tuple[Tensor, Tensor]:
-    """The full scorers' best tokens with their scores, and the end token, which is always tried."""
+def _pre_beam(
+    full: Tensor, size: int, eos: int | None, favoured: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    """The full scorers' best tokens with their scores, and `eos` if that is always tried."""
     candidates = (full if favoured is None else full + favoured).topk(size, 2, sorted=False).indices
     scores = full.gather(2, candidates)
+    if eos is None:
+        return scores, candidates
     end_score = full[..., eos, None].masked_fill((candidates == eos).any(2, True), -math.inf)
     return torch.cat([scores, end_score], dim=2), pad(candidates, (0, 1), value=eos)
 
@@ -106,8 +110,9 @@ def beam_search(
         terms = [full.step(tokens).mul_(weight) for weight, full in scorers.full]
         favoured = bonus.step(tokens) if bonus else None
         gains = reduce(add, terms) if terms else scores.new_zeros(())
-        if scorers.full and pre_beam < size:
-            gains, candidates = _pre_beam(gains, pre_beam, eos, favoured)
+        if options.ctc_weight < 1 and pre_beam < size:
+            tried = eos if scorers.always_tries_end else None
+            gains, candidates = _pre_beam(gains, pre_beam, tried, favoured)
         for weight, partial in scorers.partial:
             gains = gains + weight * partial.score(candidates)
         if bonus:

@@ -57,13 +57,14 @@ class AdaptedLinear(nn.Module):
         self._mix = factors.mix if factors.mixes_frames else None
 
     def forward(self, x: Tensor) -> Tensor:
-        """x is (utterances, frames or hypotheses, features)."""
+        """x is (utterances, frames or hypotheses, features), or has those in other groups."""
         hidden = linear(x, self.down)
         if self._mix:
             real = torch.arange(x.size(1), device=x.device) < self.lengths[:, None]
             hidden = self._mix(hidden.float(), real).to(hidden.dtype)
         if self.gate is not None:
-            hidden = (hidden * self.gate[:, None]).to(hidden.dtype)
+            gated = hidden.reshape(len(self.gate), -1, hidden.size(-1)) * self.gate[:, None]
+            hidden = gated.view(hidden.shape).to(hidden.dtype)
         if self._scale != 1:
             hidden = hidden * self._scale
         return add_linear(self.base(x), hidden, self.up)

@@ -30,16 +30,22 @@ def _fits(path: str, target: str, names: LayerNames) -> bool:
     return fnmatchcase(f".{path}.", f"*.{target}.*")
 
 
+def _adaptable(model: nn.Module, names: LayerNames) -> dict[str, nn.Linear]:
+    parts = find_layers(model, names.adaptable).items()
+    return {path: layer for path, layer in parts if isinstance(layer, nn.Linear)}
+
+
+def matching(model: nn.Module, names: LayerNames, target: str) -> set[str]:
+    return {path for path in _adaptable(model, names) if _fits(path, target, names)}
+
+
 def find_targets(
     model: nn.Module, names: LayerNames, targets: Sequence[str]
 ) -> dict[str, nn.Linear]:
     """The linear layers whose dotted path holds a target, which may use `*`."""
-    adaptable = find_layers(model, names.adaptable).items()
-    layers = {path: layer for path, layer in adaptable if isinstance(layer, nn.Linear)}
-    chosen: set[str] = set()
+    layers, chosen = _adaptable(model, names), set[str]()
     for target in targets or [""]:
-        matches = {path for path in layers if _fits(path, target, names)}
-        if not matches:
+        if not (matches := matching(model, names, target)):
             existing = dict.fromkeys(re.sub(r"\.\d+\.", ".*.", path) for path in layers)
             hint = nearest(target, {part for path in layers for part in path.split(".")})
             raise InputError(

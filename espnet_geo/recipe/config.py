@@ -22,6 +22,7 @@ from espnet_geo.training.schedule import HeadSchedule
 Section = dict[str, Any]
 PLAIN_NAME = re.compile(r"\w[\w.+-]*")
 SHIPPED = Path(__file__).parents[1] / "conf"
+MAX_NGRAM_ORDER = 12
 SHIPPABLE = ("best", "lora", "crh_gloria", "joint_predicted")
 COMPARED = ("finetuned", "lora", "gloria_constant", "gloria", "joint")  # with one budget
 
@@ -92,6 +93,12 @@ class Studies:
 
 
 @dataclass
+class NgramSettings:
+    order: int = 5  # in tokens
+    weights: list[float] = field(default_factory=lambda: [0.15, 0.3, 0.6])  # tried on dev
+
+
+@dataclass
 class Config:
     seed: int = 0
     data_seed: int = 0
@@ -118,6 +125,7 @@ class Config:
     early_block: int | None = None
     studies: Studies = field(default_factory=Studies)
     decoding: Section = field(default_factory=dict)
+    ngram: NgramSettings = field(default_factory=NgramSettings)
     evaluate_on: str = "test"
     ship: str = "best"  # on dev; or the name of the system that the bundle gets
 
@@ -217,6 +225,10 @@ def _check(config: Config) -> None:
     refuse_unknown("search option", config.decoding, [own.name for own in fields(SearchOptions)])
     SearchOptions(**config.decoding)
     refuse_unknown("setting of a head", config.distribution_head, vars(config.head))
+    if not (2 <= config.ngram.order <= MAX_NGRAM_ORDER and config.ngram.weights):
+        raise InputError(f"ngram takes an order of 2 to {MAX_NGRAM_ORDER}, and some weights")
+    for weight in config.ngram.weights:
+        SearchOptions(ngram_weight=weight)
     check_length(config.join_seconds)
     if config.evaluate_on not in ("dev", "test"):
         raise InputError(f"evaluate_on is {config.evaluate_on!r}; give dev or test")

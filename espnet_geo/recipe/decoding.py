@@ -15,6 +15,7 @@ from espnet_geo.formats import kaldi
 from espnet_geo.formats.utterance import Utterance
 from espnet_geo.geo.places import Place
 from espnet_geo.grouping import group_by
+from espnet_geo.language_models.ngram import Ngram
 from espnet_geo.nn.adapters import Adapters
 from espnet_geo.nn.warm_start import start_from
 from espnet_geo.recipe.experiment import Experiment
@@ -35,6 +36,10 @@ def assemble(run: Experiment, parts: Iterable[Path], system: System | None = Non
     """A system's backbone with these parts and its search; by default stage 5's backbone."""
     bundle = Bundle.load(run.exp / (system.backbone if system else "finetuned"))
     bundle.search = run.config.search_for(bundle.backbone.is_hybrid) | chosen_search(run, system)
+    bundle.language_models.clear()  # those of an earlier bundle
+    for path in run.ngram_files:
+        bundle.language_models["ngram"] = Ngram(bundle.backbone, path)
+        bundle.search.setdefault("ngram_weight", 0.0)
     if system and system.head and system.backbone != "finetuned":
         bundle.set_head_backbone(load_backbone(run.exp / "finetuned"))
     for path in parts:

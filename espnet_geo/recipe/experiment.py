@@ -49,6 +49,7 @@ class Experiment:
     baselines: Sequence[Pretrained] = ()
     language: str | None = None
     decoder: str | None = None
+    lm_texts: Sequence[Path] | None = None  # for an n-gram, besides the training text
     more_seeds: Sequence[int] = ()  # to train again with, on the same data
     is_repeat: bool = False  # it is the training with one of those
     # These are known once the corpus is split.
@@ -64,6 +65,11 @@ class Experiment:
             check_seed("a seed", seed)
         if len({self.config.seed, *self.more_seeds}) <= len(self.more_seeds):
             raise InputError("--seeds names one twice, which would hide their spread")
+        for path in self.lm_texts or ():
+            if not path.is_file():
+                raise InputError(f"{path}: is no file; --lm_text takes plain text")
+        if self.lm_texts is not None and self.config.decoding.get("greedy"):
+            raise InputError("an n-gram needs a beam; remove `greedy` from the configuration")
         flags = [name for name, value in vars(self.reading).items() if value]
         if flags and not self.corpus:
             raise InputError(f"--{flags[0]} says how to read a corpus; give one with --corpus")
@@ -154,6 +160,11 @@ class Experiment:
         """Those of the backbone that a stage saves."""
         names = self.backbone.family.saved_files if self.backbone else SAVED_FILES
         return [self.exp / stage / name for name in names]
+
+    @property
+    def ngram_files(self) -> list[Path]:
+        """The n-gram, if the run builds one."""
+        return [] if self.lm_texts is None else [self.exp / "ngram" / "ngram.arpa"]
 
     def part(self, stage: str) -> Path:
         """The weights that a stage trains: its adapters, or its head."""

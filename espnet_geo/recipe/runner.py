@@ -167,6 +167,7 @@ def run_stages(
     pages = []
     corpora = (asked.corpus, asked.standard_corpus, asked.second_corpus, asked.mixed_corpus)
     sources = [*filter(None, (*corpora, asked.boundary)), *(m.folder for m in asked.models)]
+    sources += asked.lm_texts or ()
     background = Background()
     with asked.workflow.owning([asked.data, asked.exp], sources), workers.started(_workers(asked)):
         for repeat in asked.repeats:

@@ -98,12 +98,13 @@ def tried_on_dev(run: Experiment) -> dict[str, System]:
 
 def parts_of(run: Experiment, system: System) -> list[Path]:
     if system.backbone == "backbone":
-        return [path for path in run.start_files if path.suffix == ".safetensors"]
+        weights = (path for path in run.start_files if path.suffix == ".safetensors")
+        return [path for path in weights if path.stem != "lm"]
     return [run.part(stage) for stage in (system.adapters, system.head) if stage]
 
 
 def files_of(run: Experiment, *systems: System) -> list[Path]:
-    files = []
+    files = run.ngram_files
     for system in systems:
         heads_read = run.model_files("finetuned") if system.head else []
         files += [*run.model_files(system.backbone), *heads_read, *parts_of(run, system)]

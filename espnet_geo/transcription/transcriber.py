@@ -22,7 +22,7 @@ from espnet_geo.geo.gazetteer import place_given
 from espnet_geo.grouping import group_by
 from espnet_geo.text import join_words
 from espnet_geo.transcription.cutting import USUAL_CAP_SECONDS, Cutter
-from espnet_geo.transcription.interview import WHOLE_RECORDING, Interview, SpeakerPlace
+from espnet_geo.transcription.interview import LOCATED, WHOLE_RECORDING, Interview, SpeakerPlace
 from espnet_geo.transcription.options import TranscribeOptions
 from espnet_geo.transcription.turns import turns_of
 from espnet_geo.transcription.windows import Window, in_rounds, pack
@@ -49,6 +49,8 @@ class Transcriber:
         backbone = bundle.backbone
         if not backbone.sample_rate:
             raise InputError(f"{backbone.origin}: takes features, as it has no front end")
+        if not backbone.times_words and self.prefix != LOCATED:
+            raise InputError(f"{backbone.origin}: has no CTC layer to time words by; use `decode`")
         self._rate, self._recognizer = backbone.sample_rate, recognizer
         self._packed_seconds = backbone.max_seconds if backbone.padded_features else 0.0
         cap = options.max_seconds or min(USUAL_CAP_SECONDS, backbone.max_seconds)

@@ -1,4 +1,6 @@
+import re
 import shutil
+from datetime import datetime
 
 import pytest
 import soundfile
@@ -6,6 +8,7 @@ from espnet2.bin import asr_inference as stock_inference
 from omniio.kaldi import save_ark
 
 from espnet_geo.bin import asr_inference
+from espnet_geo.decoding import recognizer
 from espnet_geo.formats.kaldi import read_texts
 from tests.helpers import as_published, geo, noise, refusal, write_tables
 
@@ -98,7 +101,7 @@ def test_a_stock_model_gives_the_stock_commands_files(finished, data, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "flag", ["--lm_file x", "--streaming True", "--quantize_asr_model True", "--beam 3"]
+    "flag", ["--word_lm_file x", "--streaming True", "--quantize_asr_model True", "--beam 3"]
 )
 def test_an_unsupported_flag_is_refused_by_name(bundle_dir, data, tmp_path, flag):
     flags = espnet_flags(bundle_dir / "model.safetensors", data, tmp_path / "out", *flag.split())
@@ -150,3 +153,24 @@ def test_pooling_gives_the_recipes_result_and_one_place_a_group(finished, tmp_pa
     for pool, places in (("speaker", 1), ("recording", len(set(speakers.values())))):
         assert "1best_recog/radius" not in decode(model, data, tmp_path / "out", "--pool", pool)
         assert len(set(read_texts(tmp_path / "out/1best_recog/coords").values())) == places
+
+
+def test_called_as_asr_sh_calls_it_all_is_batched_listed_and_timed(
+    bundle_dir, data, tmp_path, monkeypatch, capsys
+):
+    soundfile.write(tmp_path / "c.wav", noise(0.01), 16000)
+    write_tables(data, wav_scp="".join(f"{key} {tmp_path}/{key}.wav\n" for key in "abc"))
+    searched, search = [], recognizer.beam_search
+    monkeypatch.setattr(
+        recognizer, "beam_search", lambda *given: searched.append(len(given[1])) or search(*given)
+    )
+    flags = ["--batch_size", 1, "--ngpu", 0, "--two_pass", "--key_file", data / "wav.scp"]
+    asr_inference.main(espnet_flags(bundle_dir / "model.safetensors", data, tmp_path, *flags))
+    assert searched == [2]
+    for name in ("token", "token_int", "score", "text"):
+        assert list(read_texts(tmp_path / "1best_recog" / name)) == ["a", "b", "c"]
+    logged = capsys.readouterr().err
+    marks = re.findall(r"(?m)^(.*) \(.*INFO: (speech length|best hypo): (.*)", logged)
+    assert sorted(int(length) for _, _, length in marks[::2]) == [160, 16000, 25600]
+    times = [datetime.fromisoformat(time) for time, _, _ in marks]
+    assert times[1:-1:2] == times[2::2]

@@ -9,29 +9,16 @@ from espnet_geo.bundle import Bundle
 from espnet_geo.corpus.speech import waveforms
 from espnet_geo.decoding.recognizer import Recognizer
 from espnet_geo.formats import kaldi
-from tests.helpers import EAST, geo, noise, random_adapters, random_backbone, seeds, stock
-
-WAVES = [noise(seconds, seed) for seed, seconds in enumerate([0.9, 2.0, 0.6, 1.4])]
-
-
-def assert_equals_stock(bundle, reference, waves, search, batch_sizes=(3,), place=None):
-    eos = bundle.backbone.model.eos
-    expected = [reference(wave) for wave in waves]
-    # With intermediate CTC, ESPnet returns its outputs too.
-    expected = [nbest[0] if isinstance(nbest, tuple) else nbest for nbest in expected]
-    assert any(ids for nbest in expected for _, _, ids, _ in nbest)
-    for batch_size in batch_sizes:
-        recognizer = Recognizer(bundle, batch_size=batch_size, **search)
-        results = recognizer.transcribe_all(waves, 16000, place and [place] * len(waves))
-        for ours, theirs in zip(results, expected, strict=True):
-            # At the length limit, ESPnet leaves its end token in the text.
-            assert [h.token_ids for h in ours.hypotheses] == [
-                [i for i in ids if i != eos] for _, _, ids, _ in theirs
-            ]
-            assert [h.score for h in ours.hypotheses] == pytest.approx(
-                [float(h.score) for *_, h in theirs], abs=2e-3
-            )
-            assert all(ours.text == text or eos in ids for text, _, ids, _ in theirs[:1])
+from tests.helpers import (
+    EAST,
+    WAVES,
+    assert_equals_stock,
+    geo,
+    random_adapters,
+    random_backbone,
+    seeds,
+    stock,
+)
 
 
 def compare(backbone, folder, **search):

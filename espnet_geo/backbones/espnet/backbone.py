@@ -4,7 +4,7 @@ import copy
 import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from itertools import accumulate, batched, chain
+from itertools import accumulate, batched, chain, islice
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,21 +14,23 @@ import torch
 import yaml
 from espnet2.legacy.nets.pytorch_backend.transformer.repeat import MultiSequential
 from espnet2.legacy.nets.pytorch_backend.transformer.subsampling import check_short_utt
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from espnet_geo.audio.waveform import SAMPLE_RATE
 from espnet_geo.backbones.base import Backbone, Fetch, Loss, TrainingDefaults, Vocabulary, padded
 from espnet_geo.backbones.espnet import files
 from espnet_geo.backbones.espnet.fast_layers import log_mel, move_position_tables, with_fast_layers
+from espnet_geo.backbones.espnet.stock_decoder import StockDecoder
 from espnet_geo.backbones.espnet.tokens import EspnetTokens
 from espnet_geo.corpus.speech import FEATURES_PER_SECOND
 from espnet_geo.errors import InputError, first_line
 from espnet_geo.files import copy_file, read_mapping, replacing, write_text
 from espnet_geo.nn.cpu_kernels import linear
 from espnet_geo.nn.low_rank import set_lengths
+from espnet_geo.nn.scorers import Scorers
 from espnet_geo.nn.scorers.cached_decoder import Attention, Block, CachedDecoder
-from espnet_geo.nn.targets import LayerNames
+from espnet_geo.nn.targets import LayerNames, matching
 from espnet_geo.nn.view import view
 from espnet_geo.nn.weights import State, load_strictly, read_weights, write_weights
 
@@ -48,26 +50,32 @@ def _attention(layer: Any) -> Attention:
     return Attention(layer.h, *projections, layer.q_norm, layer.k_norm)
 
 
+def cached_block(layer: Any, memories: int) -> Block:
+    names = ("self_attn", "src_attn", "multi_attn")[: 1 + memories]
+    norms = [getattr(layer, f"norm{n + 1}") for n in range(len(names) + 1)]
+    return Block(norms, [_attention(getattr(layer, name)) for name in names], layer.feed_forward)
+
+
+def with_position(embedded: Tensor, positions: Any, position: int) -> Tensor:
+    x: Tensor = embedded * positions.xscale
+    positions.extend_pe(x.new_empty(1, position + 1))
+    return x.add_(positions.pe[0, position])
+
+
 def cached(decoder: Any, memories: Sequence[Tensor], lengths: Tensor) -> CachedDecoder:
     """ESPnet's Transformer decoder, or the cascaded model's with its second cross-attention."""
-    decoder, names = with_fast_layers(view(decoder)), ("self_attn", "src_attn", "multi_attn")
+    decoder = with_fast_layers(view(decoder))
     embedding, positions = decoder.embed
 
-    def block(layer: Any) -> Block:
-        attentions = [_attention(getattr(layer, name)) for name in names[: 1 + len(memories)]]
-        norms = [getattr(layer, f"norm{n + 1}") for n in range(len(attentions) + 1)]
-        return Block(norms, attentions, layer.feed_forward)
-
     def embed(tokens: Tensor, position: int) -> Tensor:
-        x: Tensor = embedding(tokens) * positions.xscale
-        positions.extend_pe(x.new_empty(1, position + 1))
-        return x.add_(positions.pe[0, position])
+        return with_position(embedding(tokens), positions, position)
 
     def output(x: Tensor, _: int) -> Tensor:
         logits: Tensor = decoder.output_layer(decoder.after_norm(x))
         return logits
 
-    return CachedDecoder(decoder, [*map(block, decoder.decoders)], embed, output, memories, lengths)
+    blocks = [cached_block(layer, len(memories)) for layer in decoder.decoders]
+    return CachedDecoder(decoder, blocks, embed, output, memories, lengths)
 
 
 class EspnetBackbone(Backbone):
@@ -138,7 +146,8 @@ class EspnetBackbone(Backbone):
         except Exception as error:  # ESPnet reports bad settings with many types
             raise InputError(f"{origin}: {first_line(error)}") from error
         model = self.model.float().eval().requires_grad_(False)
-        self.width, self.blocks = int(model.encoder.output_size()), len(model.encoder.encoders)
+        self.width = int((model.postencoder or model.encoder).output_size())
+        self.blocks = self._count_blocks()
         self.stride = self._reach_and_stride[1]
         self._memories = sum(name.endswith("src_attn") for name, _ in model.named_modules())
         self.takes_features = model.frontend is None
@@ -154,18 +163,26 @@ class EspnetBackbone(Backbone):
 
     def _build(self, config: Mapping[str, Any], choices: Mapping[str, str]) -> None:
         from espnet_geo.backbones.espnet.config import build_model, model_config  # slow to import
+        from espnet_geo.backbones.espnet.error_rates import ErrorRates
 
         self.config = model_config(config)
         self.model = model = build_model(self.config)
         self.tokens = EspnetTokens(self.config)
         self.vocabulary = Vocabulary(model.vocab_size, model.sos, model.eos, blank=0)
         self.has_ctc, self.has_decoder = model.ctc is not None, model.decoder is not None
-        # An E-Branchformer may have only its gated MLP.
-        wide = "feed_forward*" if model.encoder.encoders[0].feed_forward else "cgmlp"
-        self.default_targets = [f"encoder.*.{wide}"]
-        if self.has_decoder:
+        if own := model.error_calculator:
+            settings = own.space, own.blank, own.report_cer, own.report_wer
+            model.error_calculator = ErrorRates(own.char_list, *settings)
+        # An E-Branchformer may have only its gated MLP, and an RNN has neither.
+        wide = ("encoder.*.feed_forward*", "encoder.*.cgmlp", "encoder")
+        present = (own for own in wide if matching(model, self.layer_names, own))
+        self.default_targets = list(islice(present, 1))
+        if matching(model, self.layer_names, "src_attn"):
             self.default_targets.append("src_attn")
         self.default_search = {}
+
+    def _count_blocks(self) -> int:
+        return len(self.model.encoder.encoders)
 
     def trainer_settings(self) -> dict[str, Any]:
         return self.config
@@ -195,6 +212,8 @@ class EspnetBackbone(Backbone):
         write_weights(weights, state or self.model.state_dict())
 
     def _features(self, speech: Tensor) -> Tensor | None:
+        if (volume := self.config["speech_volume_normalize"]) and speech.ndim == 1 and speech.any():
+            speech = speech * volume / speech.abs().max()  # as ESPnet's preprocessor does
         features, frontend = speech, self.model.frontend
         if frontend is not None:
             if len(speech) < frontend.stft.n_fft:
@@ -206,8 +225,8 @@ class EspnetBackbone(Backbone):
             features = torch.from_numpy(extract(speech.cpu().numpy())).to(self.device)
         elif (size := self.config["input_size"]) != speech.size(1):
             raise InputError(f"{self.origin}: takes {size} features a frame, not {speech.size(1)}")
-        too_short, _ = check_short_utt(self.model.encoder.embed, len(features))
-        return None if too_short else features
+        too_short, _ = check_short_utt(getattr(self.model.encoder, "embed", None), len(features))
+        return None if too_short or len(features) < self._reach_and_stride[0] else features
 
     def _normalised(self, features: Tensor) -> Tensor:
         batch = features[None].to(self.device, copy=True)  # normalisation works in place
@@ -275,6 +294,25 @@ class EspnetBackbone(Backbone):
             encoded = encoded[0]
         return [row[:length] for row, length in zip(encoded, map(len, frames), strict=True)]
 
+    @property
+    def _has_cached_decoder(self) -> bool:
+        settings = self.config["decoder_conf"]
+        is_pre_norm = settings.get("normalize_before", True) and not settings.get("concat_after")
+        return bool(self.config["decoder"] == "transformer" and is_pre_norm)
+
+    def scorers(self, model: Any, encoded: Tensor, lengths: Tensor, ctc_weight: float) -> Scorers:
+        if ctc_weight == 1 or self._has_cached_decoder:
+            return super().scorers(model, encoded, lengths, ctc_weight)
+        decoder = StockDecoder(model.decoder, encoded, lengths)
+        # Without this method, ESPnet falls back on another search.
+        tries_end = hasattr(model.decoder, "batch_score")
+        ctc = self._ctc_scorers(encoded, lengths, ctc_weight)
+        return Scorers([(1 - ctc_weight, decoder)], ctc, tries_end)
+
+    @property
+    def times_words(self) -> bool:
+        return self.has_ctc or self._has_cached_decoder
+
     def decoder(self, model: Any, encoded: Tensor, lengths: Tensor) -> CachedDecoder:
         return cached(model.decoder, [encoded], lengths)
 
@@ -290,7 +328,10 @@ class EspnetBackbone(Backbone):
     def _for_training(self, model: Any) -> Any:
         # ESPnet's trainer moves the weights itself, and does not call `to` here.
         move_position_tables(self.model, self.device, self.dtype)
-        return with_fast_layers(view(model, {"frontend": None}))
+        return self._faster(view(model, {"frontend": None}))
+
+    def _faster[M: nn.Module](self, own_view: M) -> M:
+        return with_fast_layers(own_view)
 
     def loss(
         self, model: Any, features: Tensor, lengths: Tensor, text: Tensor, text_lengths: Tensor

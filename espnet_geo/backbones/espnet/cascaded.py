@@ -14,7 +14,11 @@ from torch import Tensor, nn
 
 from espnet_geo.backbones.base import Choices, Loss, Vocabulary
 from espnet_geo.backbones.espnet.backbone import EspnetBackbone, cached
-from espnet_geo.backbones.espnet.fast_layers import with_fast_layers
+from espnet_geo.backbones.espnet.fast_layers import (
+    FAST_ENCODERS,
+    FAST_INPUT_LAYERS,
+    with_fast_layers,
+)
 from espnet_geo.backbones.espnet.tokens import EspnetTokens
 from espnet_geo.errors import InputError
 from espnet_geo.nn.low_rank import set_lengths
@@ -30,7 +34,13 @@ _DEFAULTS: dict[str, Any] = {
 _DECODERS = ("transformer", "multi_transformer")
 _SUPPORTED: dict[str, tuple[object, ...]] = {
     "use_decoder": ("subtitle", "verbatim"),
+    "encoder": FAST_ENCODERS,
+    "encoder_conf.input_layer": FAST_INPUT_LAYERS,
+    "preencoder": (None,),
+    "postencoder": (None,),
     "decoder": _DECODERS,
+    "decoder_conf.normalize_before": (True,),
+    "decoder_conf.concat_after": (False,),
     "subtitle_decoder": _DECODERS,
     "subtitle_encoder": ("transformer", "conformer"),
     "subtitle_encoder_conf.input_layer": ("none", None),
@@ -136,6 +146,10 @@ class CascadedBackbone(EspnetBackbone):
         if config[self._decoder] == "multi_transformer":
             self.default_targets.append(f"{self._decoder}.*.multi_attn.linear_v")
         self.default_search = {"ctc_weight": 0.3} if self._verbatim else {}
+
+    @property
+    def _has_cached_decoder(self) -> bool:
+        return True
 
     def trainer_settings(self) -> dict[str, Any]:
         return {}

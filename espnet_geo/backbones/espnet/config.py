@@ -1,8 +1,10 @@
 """The part of an ESPnet configuration that defines a model, and the model built from it."""
 
 import copy
+import io
 import tempfile
 from collections.abc import Mapping
+from contextlib import redirect_stderr
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +19,8 @@ from espnet2.asr.frontend.default import DefaultFrontend
 from espnet2.layers.global_mvn import GlobalMVN
 from espnet2.layers.utterance_mvn import UtteranceMVN
 
-from espnet_geo.backbones.espnet.files import IN_WEIGHTS
+from espnet_geo.backbones.espnet.files import IN_WEIGHTS, token_list_in
 from espnet_geo.errors import InputError
-from espnet_geo.files import read_text
 
 CLASSES: dict[str, dict[str | None, Any]] = {
     "frontend": {"default": DefaultFrontend, None: None},
@@ -30,7 +31,21 @@ CLASSES: dict[str, dict[str | None, Any]] = {
         "e_branchformer": EBranchformerEncoder,
     },
     "decoder": {"transformer": TransformerDecoder, None: None},
+    "preencoder": {None: None},
+    "postencoder": {None: None},
 }
+# These come from ASRTask, whose import would double a command's start-up.
+_OTHER_KINDS = {
+    "encoder": (
+        "branchformer", "multiconv_conformer", "rnn", "vgg_rnn",
+        "contextual_block_transformer", "contextual_block_conformer",
+    ),
+    "decoder": (
+        "rnn", "lightweight_conv", "lightweight_conv2d", "dynamic_conv", "dynamic_conv2d",
+    ),
+    "preencoder": ("linear",),
+    "postencoder": ("length_adaptor",),
+}  # fmt: skip
 
 # ESPnet's own defaults.
 _DEFAULTS: dict[str, Any] = {
@@ -38,24 +53,20 @@ _DEFAULTS: dict[str, Any] = {
     "input_size": None, "frontend": "default", "frontend_conf": {},
     "specaug": None, "specaug_conf": {}, "normalize": "utterance_mvn", "normalize_conf": {},
     "encoder": "rnn", "encoder_conf": {}, "decoder": None, "decoder_conf": {},
+    "preencoder": None, "preencoder_conf": {}, "postencoder": None, "postencoder_conf": {},
     "ctc_conf": {}, "model": "espnet", "model_conf": {}, "init": None,
+    "speech_volume_normalize": None,
 }  # fmt: skip
 
 # The first value is what an absent setting means. Unlisted ones would decode wrongly, or
 # fetch and run code.
 SUPPORTED: dict[str, tuple[object, ...]] = {
     "model": ("espnet",),
-    **{name: tuple(classes) for name, classes in CLASSES.items()},
-    "preencoder": (None,),
-    "postencoder": (None,),
+    **{name: (*classes, *_OTHER_KINDS.get(name, ())) for name, classes in CLASSES.items()},
     "use_adapter": (False,),
-    "speech_volume_normalize": (None,),
     "token_type": ("bpe", "char", "word"),
-    "encoder_conf.input_layer": ("conv2d", "conv2d1", "conv2d2", "conv2d6", "conv2d8"),
     "encoder_conf.ctc_trim": (False,),
     "decoder_conf.input_layer": ("embed",),
-    "decoder_conf.normalize_before": (True,),
-    "decoder_conf.concat_after": (False,),
     "model_conf.lang_token_id": (-1,),
 }
 
@@ -70,13 +81,14 @@ def model_config(
     for key in model:
         if key.endswith("_conf"):
             model[key] = model[key] or {}
-        elif key.endswith("token_list") and isinstance(model[key], str):
-            lines = read_text(Path(model[key])).split("\n")
-            model[key] = [line[0] + line[1:].rstrip() for line in lines if line]
+        elif key.endswith("token_list"):
+            model[key] = token_list_in(model[key])
     if not isinstance(model["token_list"], list):
         raise InputError(
             "token_list must list the tokens, as in the config.yaml that training writes"
         )
+    if model["model_conf"].get("ctc_weight") == 1 and not more_defaults:
+        model |= {"decoder": None, "decoder_conf": {}}  # ESPnet drops it, whatever its kind
     settings = {**config, **model}
     for setting, values in {**SUPPORTED, **more_supported}.items():
         section, _, key = setting.rpartition(".")
@@ -87,22 +99,33 @@ def model_config(
 
 
 def _part(config: Mapping[str, Any], name: str, **settings: Any) -> Any:
-    kind = CLASSES[name][config[name]]
+    if config[name] in CLASSES[name]:
+        kind = CLASSES[name][config[name]]
+    else:
+        with redirect_stderr(io.StringIO()):  # see fast_layers.py
+            from espnet2.tasks import asr
+
+        kind = getattr(asr, f"{name}_choices").get_class(config[name])
     return kind and kind(**config[f"{name}_conf"] | settings)
 
 
 def build_encoding(config: Mapping[str, Any]) -> dict[str, Any]:
-    """The front end, the encoder and the normalisation between them."""
+    """From the front end to the encoder's output."""
     frontend: Any = None if config["input_size"] else _part(config, "frontend")
     bins = config["input_size"] or frontend.output_size()
     if config["normalize_conf"].get("stats_file") == IN_WEIGHTS:
-        with tempfile.NamedTemporaryFile(suffix=".npz") as neutral:
-            np.savez(neutral.name, count=1, sum=np.zeros(bins), sum_square=np.ones(bins))
-            normalize = _part(config, "normalize", stats_file=neutral.name)
+        with tempfile.TemporaryDirectory() as folder:
+            neutral = Path(folder, "neutral.npz")
+            np.savez(neutral, count=1, sum=np.zeros(bins), sum_square=np.ones(bins))
+            normalize = _part(config, "normalize", stats_file=neutral)
     else:
         normalize = _part(config, "normalize")
-    encoder = _part(config, "encoder", input_size=bins)
-    return {"frontend": frontend, "normalize": normalize, "encoder": encoder}
+    preencoder = _part(config, "preencoder")
+    size = preencoder.output_size() if preencoder else bins
+    encoder = _part(config, "encoder", input_size=size)
+    postencoder = _part(config, "postencoder", input_size=encoder.output_size())
+    around = {"preencoder": preencoder, "postencoder": postencoder}
+    return {"frontend": frontend, "normalize": normalize, "encoder": encoder} | around
 
 
 def build_ctc(vocab_size: int, width: int, settings: Mapping[str, Any]) -> Any:
@@ -112,15 +135,14 @@ def build_ctc(vocab_size: int, width: int, settings: Mapping[str, Any]) -> Any:
 
 
 def build_model(config: Mapping[str, Any]) -> Any:
-    """Without ASRTask, whose import would double a command's start-up."""
     encoding, vocab_size = build_encoding(config), len(config["token_list"])
-    width = encoding["encoder"].output_size()
+    width = (encoding["postencoder"] or encoding["encoder"]).output_size()
     return ESPnetASRModel(
         vocab_size,
         config["token_list"],
         **encoding,
         decoder=_part(config, "decoder", vocab_size=vocab_size, encoder_output_size=width),
         ctc=build_ctc(vocab_size, width, config["ctc_conf"]),
-        **dict.fromkeys(("specaug", "preencoder", "postencoder", "joint_network")),
+        **dict.fromkeys(("specaug", "joint_network")),
         **config["model_conf"],
     )

@@ -4,6 +4,7 @@ They go only into per-call views: ESPnet's own classes stay as they are.
 """
 
 import io
+from collections.abc import Mapping
 from contextlib import redirect_stderr
 from itertools import product
 from typing import Any
@@ -22,6 +23,15 @@ with redirect_stderr(io.StringIO()):
 
 # From here on, attention is quicker a head at a time.
 LONG_FRAMES = 200
+FAST_ENCODERS = ("conformer", "transformer", "e_branchformer")
+FAST_INPUT_LAYERS = ("conv2d", "conv2d1", "conv2d2", "conv2d6", "conv2d8")
+
+
+def has_fast_encoder(config: Mapping[str, Any]) -> bool:
+    settings = config.get("encoder_conf")
+    input_layer = settings.get("input_layer", "conv2d") if isinstance(settings, dict) else "conv2d"
+    is_alone = not (config.get("preencoder") or config.get("postencoder"))
+    return config.get("encoder") in FAST_ENCODERS and input_layer in FAST_INPUT_LAYERS and is_alone
 
 
 class _Swish(nn.Module):
@@ -98,11 +108,18 @@ class _RelativeAttention(attention.RelPositionMultiHeadedAttention):  # type: ig
 
 
 _FASTER: dict[type, type] = {
-    nn.Linear: OneDnnLinear,
     Swish: _Swish,
     ConvolutionModule: _Convolution,
     attention.RelPositionMultiHeadedAttention: _RelativeAttention,
 }
+
+
+def with_fast_products[M: nn.Module](own_view: M) -> M:
+    """Only the linear layers, which any model calls alike."""
+    for module in own_view.modules():
+        if type(module) is nn.Linear:
+            module.__class__ = OneDnnLinear
+    return own_view
 
 
 def with_fast_layers[M: nn.Module](own_view: M) -> M:
@@ -111,7 +128,7 @@ def with_fast_layers[M: nn.Module](own_view: M) -> M:
             module.__class__ = _FASTER[type(module)]
         elif type(module).__name__.startswith("Conv2dSubsampling"):
             module.conv.__class__ = _ChannelsLast
-    return own_view
+    return with_fast_products(own_view)
 
 
 def log_mel(frontend: Any, speech: Tensor) -> Tensor:

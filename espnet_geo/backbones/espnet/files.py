@@ -4,7 +4,7 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from espnet_geo.errors import InputError
-from espnet_geo.files import read_mapping
+from espnet_geo.files import read_mapping, read_text
 
 CONFIG, WEIGHTS, SAFE_WEIGHTS = "config.yaml", "model.pth", "model.safetensors"
 SAVED_FILES = (CONFIG, WEIGHTS)
@@ -26,6 +26,22 @@ def _packed_file(folder: Path, section: str, key: str) -> Path:
     if not (path := _find(name, [folder])):
         raise InputError(f"{folder / _META}: names {name}, which is missing")
     return path
+
+
+def packed_lm_files(folder: Path) -> list[Path]:
+    """The configuration and the weights of a packed model's language model, if it has one."""
+    meta = read_mapping(folder / _META) if (folder / _META).is_file() else {}
+    if "lm_train_config" not in (meta.get("yaml_files") or {}):
+        return []
+    named = ("yaml_files", "lm_train_config"), ("files", "lm_file")
+    return [_packed_file(folder, section, key) for section, key in named]
+
+
+def token_list_in(setting: Any) -> Any:
+    """A configuration lists its tokens, or names a file of them."""
+    if not isinstance(setting, str):
+        return setting
+    return [line[0] + line[1:].rstrip() for line in read_text(Path(setting)).split("\n") if line]
 
 
 def find_config(folder: Path) -> Path | None:

@@ -30,3 +30,4 @@ class Scorers(NamedTuple):
 
     full: list[tuple[float, FullScorer]]
     partial: list[tuple[float, PartialScorer]]
+    always_tries_end: bool = True  # or only when the full scorers pick it

@@ -92,10 +92,11 @@ class CachedDecoder:
             for block in blocks
         ]
         # By block, (2, utterances, heads, nodes, width / heads).
-        count, _, width = memories[0].shape
-        all_heads = (block.attentions[0].heads for block in blocks)
-        self._past = [memories[0].new_empty(2, count, n, 0, width // n) for n in all_heads]
-        frames = torch.arange(memories[0].size(1), device=lengths.device)
+        count, _, width = (embedded := embed(lengths.new_zeros(len(lengths), 1), 0)).shape
+        dtype = memories[0].dtype if memories else embedded.dtype
+        shapes = ((2, count, n, 0, width // n) for n in (b.attentions[0].heads for b in blocks))
+        self._past = [embedded.new_empty(shape, dtype=dtype) for shape in shapes]
+        frames = torch.arange(memories[0].size(1) if memories else 0, device=lengths.device)
         self._memory_mask = self._as_bias((frames < lengths[:, None])[:, None])
         if groups is not None:
             self._memory_mask = group_sizes(groups).log().to(self._memory_mask)[:, None, None]

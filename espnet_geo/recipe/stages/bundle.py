@@ -81,6 +81,8 @@ def _lora_beats_no_adapters(run: Experiment, choice: Mapping[str, Any]) -> bool:
 
 
 def save_bundle(run: Experiment, bundle: "Bundle", folder: Path) -> None:
+    if not bundle.search.get("ngram_weight"):
+        bundle = replace(bundle, language_models={})
     train = kaldi.read_directory(run.data / "train")
     turns, names = _training_turns(run, train), landmarks(train)
     names = bundle.landmarks or dict(islice(names.items(), MOST_LANDMARKS))

@@ -21,6 +21,7 @@ from espnet_geo.recipe import systems
 from espnet_geo.recipe.config import Section
 from espnet_geo.recipe.experiment import Experiment, Pretrained
 from espnet_geo.recipe.planning import speech_files, tables_in
+from espnet_geo.recipe.stages import ngram
 from espnet_geo.scoring.word_errors import References
 from espnet_geo.workflow import Job, Step
 
@@ -33,8 +34,11 @@ log = logging.getLogger(__name__)
 
 
 def plan(run: Experiment) -> Iterator[Step]:
+    yield from ngram.plan(run)
     candidates, dev = systems.tried_on_dev(run), run.data / "dev"
     choices = {"ship": run.config.ship, "systems": list(candidates)}
+    if run.ngram_files:
+        choices["ngram_weights"] = [*map(str, run.config.ngram.weights)]
     yield Step(
         "choose",
         partial(_choose, run),
@@ -93,6 +97,8 @@ def searches(run: Experiment, is_hybrid: bool) -> Iterator[Section]:
         yield {"ctc_weight": 1.0}
         if run.config.decoding.get("nbest", 1) == 1:
             yield {"greedy": True}
+    if run.ngram_files and "ngram_weight" not in run.config.decoding:
+        yield from ({"ngram_weight": weight} for weight in run.config.ngram.weights)
 
 
 def _choose(run: Experiment, job: Job) -> None:

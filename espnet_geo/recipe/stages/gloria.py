@@ -21,11 +21,11 @@ def plan(run: Experiment) -> Iterator[Step]:
 
 
 def _measure_gates(run: Experiment, _: Job) -> None:
+    from espnet_geo.bundle import Bundle
     from espnet_geo.nn.gate_spread import gate_spread
-    from espnet_geo.recipe.decoding import assemble
     from espnet_geo.recipe.training import training_regions
 
-    bundle = assemble(run, [run.part("gloria")])
+    bundle = Bundle.load(run.exp / "finetuned").add(run.part("gloria"))
     assert bundle.adapters
     spread = gate_spread(bundle.adapters, bundle.coords(list(training_regions(run))))
     write_json(study_file(run, "gate_spread"), spread | {"rank": bundle.adapters.settings.rank})

@@ -42,6 +42,7 @@ def published(finished, tmp_path_factory):
         "encoder_conf": SIZES | {"output_size": 16},
         "decoder": "transformer",
         "decoder_conf": SIZES,
+        "model_conf": {"report_cer": False, "report_wer": False},  # which need editdistance
         **{f"{mode}_data_path_and_name_and_type": inputs for mode in ("train", "valid")},
         **{f"{mode}_shape_file": ["text"] for mode in ("train", "valid")},
         "best_model_criterion": [["valid", "acc", "max"]],

@@ -1,0 +1,1 @@
+"""Language models over a backbone's tokens, which the search adds to its scores."""
