@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import yaml
 
@@ -119,6 +120,14 @@ def locked(folder: Path, flag: str) -> Iterator[None]:
 def files_in(*paths: Path) -> list[Path]:
     """The files among and under these paths."""
     return [file for path in paths for file in (path, *sorted(path.rglob("*"))) if file.is_file()]
+
+
+def relative_url(path: Path, folder: Path) -> str:
+    """A link from a file in the folder. To another drive of Windows, it has to be absolute."""
+    if path.absolute().drive != folder.absolute().drive:
+        return path.absolute().as_uri()
+    relative = Path(os.path.relpath(path, folder)).as_posix()
+    return ("" if relative.startswith("../") else "./") + quote(os.fsencode(relative))
 
 
 def remove_partial(folder: Path) -> None:

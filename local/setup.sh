@@ -36,9 +36,6 @@ build_venv() {
     echo "Setting up $venv. A first install downloads about 3 GB." >&2
     "$uv" venv --quiet --clear --python "$python" "$venv" ||
         stop "found no Python $wanted; run: pyenv install $wanted (or set PYTHON to one)"
-    # editdistance has no wheel after Python 3.12.
-    command -v c++ >/dev/null || apt_install g++ >/dev/null 2>&1 ||
-        echo "Building editdistance needs a compiler; run: sudo apt-get install g++" >&2
     "$uv" pip install --quiet --python "$venv" --compile-bytecode --no-deps -r "$root/requirements.lock"
     "$uv" pip install --quiet --python "$venv" --no-deps --no-build-isolation --editable "$root"
 }

@@ -25,7 +25,7 @@ from espnet_geo.nn.cpu_kernels import prepack_weight
 from espnet_geo.nn.device import AUTO, dtype_for, fastest_precision
 from espnet_geo.nn.scorers import PartialScorer, Scorers
 from espnet_geo.nn.scorers.cached_decoder import CachedDecoder
-from espnet_geo.nn.scorers.ctc_prefix import ROWS_A_CANDIDATE, CtcPrefixScorer
+from espnet_geo.nn.scorers.ctc_prefix import ROWS_A_CANDIDATE, CpuCtcPrefixScorer, CtcPrefixScorer
 from espnet_geo.nn.targets import LayerNames
 from espnet_geo.nn.view import view
 from espnet_geo.nn.weights import State, fingerprint
@@ -183,7 +183,8 @@ class Backbone(ABC):
         self, encoded: Tensor, lengths: Tensor, weight: float
     ) -> list[tuple[float, PartialScorer]]:
         logits, (_, _, eos, blank, *_) = map(self.ctc_logits, encoded), self.vocabulary
-        return [(weight, CtcPrefixScorer(logits, lengths, eos, blank))] if weight else []
+        kind = CpuCtcPrefixScorer if encoded.is_mps else CtcPrefixScorer
+        return [(weight, kind(logits, lengths, eos, blank))] if weight else []
 
     @property
     def times_words(self) -> bool:

@@ -12,11 +12,11 @@ from datetime import UTC, datetime
 from graphlib import CycleError, TopologicalSorter
 from itertools import count
 from pathlib import Path
-from urllib.parse import quote
 
 from lxml import etree
 
 from espnet_geo.errors import InputError
+from espnet_geo.files import relative_url
 from espnet_geo.formats.annotation import Annotation, Segment, Tier
 from espnet_geo.formats.pairing import Link
 from espnet_geo.formats.tiers import SpeakerTiers, new_tiers
@@ -153,11 +153,6 @@ def _add(root: Element, tag: str, **attributes: str | None) -> Element:
     return element
 
 
-def _relative_url(path: Path, folder: Path) -> str:
-    relative = os.path.relpath(path, folder)
-    return ("" if relative.startswith("../") else "./") + quote(os.fsencode(relative))
-
-
 def _link_media(root: Element, audio: Path, original: Annotation | None, folder: Path) -> None:
     """Links that still work are followed to the copy's folder; the audio's own is fixed."""
     header, is_linked = root.find("HEADER"), False
@@ -168,12 +163,12 @@ def _link_media(root: Element, audio: Path, original: Annotation | None, folder:
         path = audio if is_audio else Path(os.path.abspath(original.path.parent / link))
         if os.path.isfile(path):
             media.set("MEDIA_URL", path.as_uri())
-            media.set("RELATIVE_MEDIA_URL", _relative_url(path, folder))
+            media.set("RELATIVE_MEDIA_URL", relative_url(path, folder))
         is_linked |= is_audio
     if not is_linked:
         kind = "audio/x-wav" if audio.suffix.lower() == ".wav" else mimetypes.guess_type(audio)[0]
         media = etree.Element("MEDIA_DESCRIPTOR", MEDIA_URL=audio.as_uri())
-        media.set("RELATIVE_MEDIA_URL", _relative_url(audio, folder))
+        media.set("RELATIVE_MEDIA_URL", relative_url(audio, folder))
         media.set("MIME_TYPE", kind or "audio/*")
         if original and original.offset:
             media.set("TIME_ORIGIN", str(round(1000 * original.offset)))

@@ -12,8 +12,14 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from espnet_geo.memory import reuse_freed_memory
-from espnet_geo.nn.cpu_features import HAS_AVX512, HAS_BFLOAT16, HAS_ONEDNN
-from espnet_geo.nn.int8 import USUAL_ROWS, Int8
+from espnet_geo.nn.cpu_features import (
+    HAS_AVX512,
+    HAS_BFLOAT16,
+    HAS_ONEDNN,
+    onednn_linear,
+    onednn_weight,
+)
+from espnet_geo.nn.int8 import Int8, has_int8
 
 # oneDNN and torch each keep a kernel for 1,024 shapes, and every length of speech is another: an
 # hour would cost half a GB. Both read these on first use.
@@ -42,8 +48,7 @@ def _gains_from_onednn(x: Tensor, weight: Tensor) -> bool:
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if not _gains_from_onednn(x, weight):
         return functional.linear(x, weight, bias)
-    y: Tensor = torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
-    return y
+    return onednn_linear(x, weight, bias)
 
 
 def add_linear(y: Tensor, x: Tensor, weight: Tensor) -> Tensor:
@@ -70,12 +75,9 @@ class Packed:
     """A second copy of a weight. oneDNN's form cannot be copied or pickled, so it is made anew."""
 
     @torch.no_grad()
-    def __init__(self, weight: Tensor, int8: bool, prefers_fbgemm: bool) -> None:
-        self._arguments = weight, int8, prefers_fbgemm
-        reorder = torch.ops.mkldnn._reorder_linear_weight
-        self.weight: Tensor | Int8 = (
-            Int8(weight, prefers_fbgemm) if int8 else reorder(weight, USUAL_ROWS)
-        )
+    def __init__(self, weight: Tensor, int8: bool, by_fbgemm: bool) -> None:
+        self._arguments = weight, int8, by_fbgemm
+        self.weight = Int8(weight, by_fbgemm) if int8 else onednn_weight(weight)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Packed, self._arguments
@@ -85,8 +87,8 @@ class Packed:
 def prepack_weight(layer: Any, int8: bool, has_few_rows: bool, dtype: torch.dtype) -> None:
     """Give the layer a second copy of its weight, where one is quicker. `dtype` is its input's."""
     is_quicker = int8 or (has_few_rows and suits_onednn(layer.weight))
-    prefers_fbgemm = has_few_rows and dtype == torch.float32
-    layer.packed = Packed(layer.weight, int8, prefers_fbgemm) if is_quicker else None
+    by_fbgemm = int8 and has_few_rows and dtype == torch.float32 and has_int8(by_fbgemm=True)
+    layer.packed = Packed(layer.weight, int8, by_fbgemm) if is_quicker else None
 
 
 def rows_at(tensor: Tensor, index: Tensor) -> Tensor:

@@ -6,7 +6,8 @@ import psutil
 import torch
 
 from espnet_geo.errors import InputError, first_line
-from espnet_geo.nn.cpu_features import HAS_BFLOAT16, cpu_has
+from espnet_geo.nn.cpu_features import HAS_BFLOAT16
+from espnet_geo.nn.int8 import has_int8
 
 AUTO = "auto"
 PRECISIONS = (AUTO, "float32", "bfloat16", "int8")
@@ -35,7 +36,7 @@ def _run_a_kernel() -> None:
 
 def fastest_precision(device: str) -> str:
     if (own := torch.device(device)).type == "cpu":
-        return "int8" if cpu_has("avx2") else "float32"
+        return "int8" if has_int8() else "float32"
     return "bfloat16" if own.type == "cuda" and has_bfloat16(own) else "float32"
 
 
@@ -44,8 +45,8 @@ def dtype_for(precision: str, device: str) -> torch.dtype:
     if precision not in PRECISIONS:
         raise InputError(f"dtype {precision} is not supported; use {', '.join(PRECISIONS)}")
     on_cpu = torch.device(device).type == "cpu"
-    if precision == "int8" and not (on_cpu and cpu_has("avx2")):
-        raise InputError("int8 is for x86 CPUs with AVX2; use bfloat16")
+    if precision == "int8" and not (on_cpu and has_int8()):
+        raise InputError("int8 is for x86 CPUs with AVX2, and a torch that has it; use auto")
     if precision == "bfloat16" and on_cpu and not HAS_BFLOAT16:
         log.warning("This CPU has no bfloat16 arithmetic; int8 and float32 are faster.")
     is_narrow = precision == "bfloat16" or (precision == "int8" and HAS_BFLOAT16)

@@ -4,29 +4,28 @@ Each output has its scale, and so has each row of the input: batches change noth
 """
 
 import warnings
+from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from espnet_geo.nn.cpu_features import cpu_has
+from espnet_geo.nn.cpu_features import USUAL_ROWS, cpu_has, multiplies
 
-USUAL_ROWS = 256
 _MOST_INPUT = 126  # not 127, as bfloat16 may round a quotient up
 _ZERO_POINT = 128
 # torch has deprecated the only way to give FBGEMM its weights.
-_HAS_FBGEMM = "fbgemm" in torch.backends.quantized.supported_engines and hasattr(torch, "qint8")
 warnings.filterwarnings("ignore", module=__name__)
 
 
 class Int8:
-    def __init__(self, weight: Tensor, prefers_fbgemm: bool) -> None:
+    def __init__(self, weight: Tensor, by_fbgemm: bool) -> None:
         """FBGEMM is faster than oneDNN for few rows, but takes only float32."""
         # Without VNNI, pairs of products are summed in 16 bits, which 8-bit weights would overflow.
         most, weight = 127 if cpu_has("avx512_vnni") else 63, weight.float()
         scales = torch.maximum(weight.amax(dim=1), -weight.amin(dim=1)).clamp(min=1e-12) / most
         zeros = torch.zeros(len(scales), dtype=torch.long)
-        self._by_fbgemm = _HAS_FBGEMM and prefers_fbgemm
+        self._by_fbgemm = by_fbgemm
         if self._by_fbgemm:
             rounded = torch.quantize_per_channel(weight, scales, zeros, 0, torch.qint8)
             self._packed = torch.ops.quantized.linear_prepack(rounded, None)
@@ -51,3 +50,8 @@ class Int8:
         return torch.ops.onednn.qlinear_pointwise(
             rounded, 1.0, _ZERO_POINT, *self._packed, None, 1.0, 0, scaled.dtype, "none", [], ""
         )
+
+
+@cache
+def has_int8(by_fbgemm: bool = False) -> bool:
+    return cpu_has("avx2") and multiplies(lambda x, weight: Int8(weight, by_fbgemm)(x, None))

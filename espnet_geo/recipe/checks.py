@@ -1,6 +1,5 @@
-"""Pre-flight checks: disk space, search and training options."""
+"""Pre-flight checks: disk, search and training options, and a trial step."""
 
-import argparse
 import tempfile
 from pathlib import Path
 
@@ -22,11 +21,13 @@ from espnet_geo.recipe.planning import cache_folder
 from espnet_geo.recipe.stages.features import first_backbone
 from espnet_geo.recipe.stages.heads import early_block
 from espnet_geo.recipe.training import untrained_adapters
+from espnet_geo.recipe.trial_step import try_training
 from espnet_geo.training import task
 from espnet_geo.training.schedule import check_schedule
 
 # Of the weights: two checkpoints with Adam's moments, two epochs, and the result.
 TRAINING_COPIES = 9
+TRAINING_STAGES = (4, 5, 6, 7, 16, 17)
 
 
 def _check_space(
@@ -57,10 +58,15 @@ def _check_space(
     require_space(run.exp, sum(max(0, size) for size in more), "the stages to come")
 
 
-def _count_batches(args: argparse.Namespace, frames: dict[str, int]) -> int:
-    with tempfile.TemporaryDirectory() as folder:
-        kaldi.write_table(shapes := Path(folder, "shapes"), frames)
-        return task.batches_an_epoch(args, shapes)
+def _check_links(folder: Path) -> None:
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        try:
+            Path(scratch, "link").symlink_to("target")
+        except OSError as error:
+            raise InputError(
+                f"{folder}: takes no symbolic links, which ESPnet's trainer makes; on Windows turn "
+                "on Developer Mode, and otherwise work on another disk"
+            ) from error
 
 
 def _check_options(options: Section, frames: dict[str, int]) -> None:
@@ -70,7 +76,7 @@ def _check_options(options: Section, frames: dict[str, int]) -> None:
         [optimizer] = task.GeoTask.build_optimizers(args, torch.nn.Linear(1, 1))
         kind = args.scheduler and task.SCHEDULERS[args.scheduler]
         scheduler = kind and kind(optimizer, **args.scheduler_conf)
-        batches = _count_batches(args, frames)
+        batches = task.batches_an_epoch(args, frames)
     except (TypeError, ValueError, LookupError) as error:
         raise InputError(f"a training option does not fit: {first_line(error)}") from error
     check_schedule(batches, args.accum_grad, args.max_epoch, getattr(scheduler, "warmup_steps", 0))
@@ -98,5 +104,8 @@ def check_training(run: Experiment, stages: list[int]) -> None:
     for name, options in trainings:
         rate = backbone.features_per_second
         _check_options(options, {u.id: max(1, round(u.seconds * rate)) for u in sets[name]})
+    if any(stage in TRAINING_STAGES for stage in stages):
+        _check_links(run.exp)
+        try_training(run)
     if run.backbone:
         log_forecast(run, stages, backbone, sets)

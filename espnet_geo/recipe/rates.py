@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from espnet_geo.errors import InputError
 from espnet_geo.files import read_json, write_json
+from espnet_geo.formats import kaldi
 from espnet_geo.geo.bounds import Bounds
 from espnet_geo.geo.places import Place
 from espnet_geo.recipe.adapting import adapting_step, corpus_features
@@ -99,7 +100,7 @@ def _shortened(run: Experiment, options: Section) -> Section:
     from espnet_geo.training import task
 
     args = task.parse_options(options)
-    batches = task.batches_an_epoch(args, run.features / "train" / "speech_shape")
+    batches = task.batches_an_epoch(args, kaldi.Table(run.features / "train" / "speech_shape"))
     in_full = args.max_epoch * (batches // args.accum_grad)
     share = max(run.config.comparison.trial_share, LEAST_TRIAL_UPDATES / in_full)
     if share >= 1:

@@ -122,11 +122,12 @@ def _with_earlier_adapters(run: Experiment, backbone: Backbone) -> State:
 
 def distributed_options(job: Job) -> dict[str, object]:
     """As ESPnet's DistributedOption takes them."""
+    store = job.group.store or Path()
     return {
         "ngpu": min(1, job.ngpu),
         "multiprocessing_distributed": False,
         "dist_backend": "nccl" if job.ngpu else "gloo",
-        "dist_init_method": f"file://{job.group.store}",
+        "dist_init_method": f"file:///{store.as_posix().lstrip('/')}",  # Windows has a drive there
         "dist_world_size": job.group.size,
         "dist_rank": job.group.rank,
         "local_rank": job.group.local_rank,

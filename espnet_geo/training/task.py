@@ -218,11 +218,16 @@ def parse_options(options: Mapping[str, Any]) -> argparse.Namespace:
     return args
 
 
-def batches_an_epoch(args: argparse.Namespace, shape_file: Path) -> int:
-    sizes = (args.batch_size, args.batch_bins, [str(shape_file)])
-    return args.num_iters_per_epoch or len(
-        build_batch_sampler(args.batch_type, *sizes, fold_lengths=args.fold_length)
-    )
+def batches_of(args: argparse.Namespace, frames: Mapping[str, object]) -> list[tuple[str, ...]]:
+    """The ids in each of ESPnet's batches, from each utterance's feature frames."""
+    with tempfile.TemporaryDirectory() as folder:
+        kaldi.write_table(shapes := Path(folder, "shapes"), frames)
+        sizes = (args.batch_size, args.batch_bins, [str(shapes)])
+        return list(build_batch_sampler(args.batch_type, *sizes, fold_lengths=args.fold_length))
+
+
+def batches_an_epoch(args: argparse.Namespace, frames: Mapping[str, object]) -> int:
+    return args.num_iters_per_epoch or len(batches_of(args, frames))
 
 
 def _spread(args: argparse.Namespace) -> None:

@@ -3,18 +3,18 @@
 import base64
 import hashlib
 import json
-import os
 from collections.abc import Mapping, Sequence
 from importlib.resources import files
 from itertools import pairwise, zip_longest
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote, urlencode
+from urllib.parse import urlencode
 
 import jinja2
 import numpy as np
 
 from espnet_geo.bundle import Bundle
+from espnet_geo.files import relative_url
 from espnet_geo.formats.annotation import Segment
 from espnet_geo.geo.area import Area
 from espnet_geo.geo.outlines import CREDIT
@@ -74,7 +74,7 @@ def _data(interview: Interview, folder: OutputFolder) -> dict[str, object]:
         "name": interview.name,
         "seconds": interview.seconds,
         "language": interview.language or "",
-        "audio": "./" + quote(os.fsencode(os.path.relpath(audio, folder.path))),
+        "audio": relative_url(audio, folder.path),
         "rows": [_row(segment) for segment in interview.segments if segment.text or segment.doubt],
     }
 

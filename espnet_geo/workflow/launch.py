@@ -7,6 +7,8 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import psutil
+
 from espnet_geo.errors import InputError, reason_in
 from espnet_geo.workflow.job import Job, ProcessGroup
 from espnet_geo.workflow.records import Step, Where
@@ -20,10 +22,17 @@ def _in_slurm_job(work: Callable[[Job], None], job: Job, store: Path) -> None:
     work(replace(job, slurm=None, nj=cores, group=ProcessGroup(size, rank, local_rank, attempt)))
 
 
+def loopback_interface() -> str:
+    """Each system has its own name for it."""
+    interfaces = psutil.net_if_addrs().items()
+    return next(name for name, own in interfaces if any(a.address == "127.0.0.1" for a in own))
+
+
 def _in_local_process(rank: int, work: Callable[[Job], None], job: Job, store: Path) -> None:
     import torch
 
-    os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")  # or gloo would listen on the network
+    # Or gloo would listen on the network.
+    os.environ.setdefault("GLOO_SOCKET_IFNAME", loopback_interface())
     torch.set_num_threads(max(1, torch.get_num_threads() // job.processes))
     work(replace(job, group=ProcessGroup(job.processes, rank, rank, store)))
 

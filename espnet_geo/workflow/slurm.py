@@ -14,13 +14,16 @@ from pathlib import Path
 from typing import Any, Self
 
 from espnet_geo.errors import InputError, reason_in
-from espnet_geo.files import short_digest
+from espnet_geo.files import read_state, short_digest, write_json
 
 MOST_REQUEUES = 50
 USUAL_CORES = 4
 # Written into each job's script, for srun, pipes in wav.scp, and an uninstalled checkout.
 _PASSED_ON = ("PATH", "LD_LIBRARY_PATH", "PYTHONPATH", "SLURM_CONF")
 _SET_BY_FLAGS = ("nodes", "ntasks", "ntasks-per-node", "array", "job-name", "output", "error")
+_GPU_COUNTS = ("gpus", "gpus-per-node", "gpus-per-task")  # each takes [type:]number
+_GPU_RESOURCE = re.compile(r"(?:gres[:/])?gpu(?::([^:,]+?))??(?::\d+)?")
+_JOB_ID = re.compile(r"(?m)^\d\S*")  # squeue may also print each cluster's name
 
 log = logging.getLogger(__name__)
 
@@ -46,11 +49,36 @@ def _job_name(exp: Path) -> str:
     return f"geo-{exp.name}-{short_digest(str(exp), 8)}"
 
 
+def _clusters_file(exp: Path) -> Path:
+    """Names those that the last jobs went to, so that a later run finds them by itself."""
+    return exp / "log/slurm/clusters.json"
+
+
+def _own_jobs(exp: Path) -> list[str]:
+    """The flags by which squeue and scancel select them."""
+    clusters = read_state(_clusters_file(exp))
+    return [f"--name={_job_name(exp)}", *([f"--clusters={','.join(clusters)}"] if clusters else [])]
+
+
 def _queued(exp: Path) -> list[str] | None:
     """None if Slurm does not answer. submitit would ask sacct, which needs accounting."""
-    command = ["squeue", "--noheader", "--format=%i", f"--name={_job_name(exp)}"]
+    command = ["squeue", "--noheader", "--all", "--format=%i", *_own_jobs(exp)]
     answer = subprocess.run(command, capture_output=True, text=True)
-    return None if answer.returncode else answer.stdout.split()
+    return None if answer.returncode else _JOB_ID.findall(answer.stdout)
+
+
+def _with_gpus(options: Mapping[str, str], gpus: int) -> dict[str, str]:
+    """The type of GPU is the user's, and their number the job's."""
+    own = {key: value for key, value in options.items() if key not in (*_GPU_COUNTS, "gres")}
+    resources = list(filter(None, options.get("gres", "").split(",")))
+    as_resource = next(filter(None, map(_GPU_RESOURCE.fullmatch, resources)), None)
+    resources = [resource for resource in resources if not _GPU_RESOURCE.fullmatch(resource)]
+    if gpus and as_resource:
+        resources.append(":".join(filter(None, ("gpu", as_resource[1], str(gpus)))))
+    elif gpus:
+        given = next((options[key] for key in _GPU_COUNTS if key in options), "")
+        own["gpus-per-node"] = re.sub(r"\d*$", str(gpus), given, count=1)
+    return own | ({"gres": ",".join(resources)} if resources else {})
 
 
 def refuse_earlier_jobs(exp: Path) -> None:
@@ -58,7 +86,7 @@ def refuse_earlier_jobs(exp: Path) -> None:
     if (exp / "log/slurm").exists() and shutil.which("squeue") and _queued(exp):
         raise InputError(
             f"{exp}: jobs of an earlier run are at work here; "
-            f"wait, or run: scancel --name={_job_name(exp)}"
+            f"wait, or run: {shlex.join(['scancel', *_own_jobs(exp)])}"
         )
 
 
@@ -68,11 +96,14 @@ class Slurm:
 
     @classmethod
     def parse(cls, pairs: Sequence[str]) -> Self:
-        settings = {}
+        # sbatch reads these too, and squeue only one of them.
+        cluster = os.environ.get("SBATCH_CLUSTERS") or os.environ.get("SLURM_CLUSTERS")
+        settings = {"clusters": cluster} if cluster else {}
         for pair in pairs:
             if not (parts := re.fullmatch(r"((?:[cg]pu\.)?[a-z][a-z_-]*)(?:=(.+))?", pair)):
                 raise InputError(f"--slurm takes sbatch's options as KEY=VALUE, not {pair!r}")
-            settings[key := parts[1].replace("_", "-")] = parts[2] or ""
+            key = re.sub(r"\bcluster$", "clusters", parts[1].replace("_", "-"))  # sbatch takes both
+            settings[key] = parts[2] or ""
             if key.rpartition(".")[2] in _SET_BY_FLAGS:
                 raise InputError(f"--slurm {key} is set by the run; use --nj, --ngpu, --num_nodes")
         if "time" not in settings:
@@ -82,12 +113,12 @@ class Slurm:
     def _options(self, nodes: int, gpus: int) -> dict[str, str]:
         cores = min(USUAL_CORES, os.cpu_count() or 1)
         options = {"nodes": nodes, "ntasks-per-node": max(1, gpus), "cpus-per-task": cores}
-        options |= {"gpus-per-node": gpus} if gpus else {}
         own = "gpu." if gpus else "cpu."
-        return (
+        return _with_gpus(
             {key: str(value) for key, value in options.items()}
             | {key: value for key, value in self.settings.items() if "." not in key}
-            | {key[4:]: value for key, value in self.settings.items() if key.startswith(own)}
+            | {key[4:]: value for key, value in self.settings.items() if key.startswith(own)},
+            gpus,
         )
 
     def check(self, nodes: int, gpus: int) -> None:
@@ -106,6 +137,9 @@ class Slurm:
         import submitit  # slow to import
 
         passed = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
+        options = self._options(nodes, gpus)
+        clusters = dict.fromkeys(filter(None, options.get("clusters", "").split(",")))
+        write_json(_clusters_file(exp), clusters)
         executor = submitit.SlurmExecutor(exp / "log/slurm", MOST_REQUEUES)
         executor.update_parameters(
             job_name=_job_name(exp),
@@ -113,7 +147,7 @@ class Slurm:
             ntasks_per_node=max(1, gpus),
             wckey=None,
             stderr_to_stdout=True,
-            additional_parameters={k: v or True for k, v in self._options(nodes, gpus).items()},
+            additional_parameters={k: v or True for k, v in options.items()},
             setup=[
                 shlex.join(["cd", os.getcwd()]),
                 shlex.join(["export", "PYTHONUTF8=1", *map("=".join, passed.items())]),
@@ -132,7 +166,7 @@ class Slurm:
         except submitit.core.utils.FailedJobError as error:
             raise InputError(f"Slurm refuses the job: {' '.join(str(error).split())}") from error
         except BaseException:
-            subprocess.run(["scancel", f"--name={_job_name(exp)}"])
+            subprocess.run(["scancel", *_own_jobs(exp)])
             raise
         for job in jobs:
             _refuse_failed(job)

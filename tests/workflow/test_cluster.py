@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 import torch
@@ -114,6 +115,30 @@ def test_what_would_fail_later_is_refused_before_the_features(
 ):
     (work / "exp/demo/records/features.json").unlink()
     assert message in refusal(*options(work, tmp_path, **settings), *flags)
+    assert not (work / "exp/demo/records/features.json").exists()
+
+
+def _raising(error):
+    def fail(*_):
+        raise error
+
+    return fail
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "error", "message"),
+    [
+        (torch.Tensor, "backward", torch.OutOfMemoryError(), "does not fit in the GPU's memory"),
+        (torch.Tensor, "backward", RuntimeError("no kernel image"), "trial step.*no kernel image"),
+        (Path, "symlink_to", OSError("not permitted"), "Developer Mode"),
+    ],
+)
+def test_a_machine_that_cannot_train_is_refused_before_the_features(
+    work, tmp_path, monkeypatch, owner, name, error, message
+):
+    (work / "exp/demo/records/features.json").unlink()
+    monkeypatch.setattr(owner, name, _raising(error))
+    assert re.search(message, refusal(*options(work, tmp_path)))
     assert not (work / "exp/demo/records/features.json").exists()
 
 

@@ -32,7 +32,7 @@ from espnet_geo.nn.cpu_kernels import packed_linear
 from espnet_geo.nn.low_rank import mixes_frames, set_lengths
 from espnet_geo.nn.merging import without_repeats
 from espnet_geo.nn.scorers.cached_decoder import Attention, Block, CachedDecoder
-from espnet_geo.nn.scorers.keys_values import ByteKeysValues, KeysValues
+from espnet_geo.nn.scorers.keys_values import ByteKeysValues, KeysValues, has_byte_tables
 from espnet_geo.nn.targets import LayerNames
 from espnet_geo.nn.view import view
 from espnet_geo.nn.weights import StreamedState, fingerprint
@@ -310,7 +310,7 @@ class WhisperBackbone(TransformersBackbone):
             return logits(x).index_fill_(2, ids, -torch.inf)
 
         blocks = [*map(_block, decoder.layers)]
-        stored_as = ByteKeysValues if self.precision == "int8" else KeysValues
+        stored_as = ByteKeysValues if self.precision == "int8" and has_byte_tables() else KeysValues
         memory, groups = without_repeats(encoded) if self.merges_frames else (encoded, None)
         memories = [memory.to(decoder.layer_norm.weight.dtype)]
         cached = CachedDecoder(decoder, blocks, embed, output, memories, lengths, stored_as, groups)

@@ -139,7 +139,7 @@ class RidgeHead(Head):
 
     @property
     def training_places(self) -> list[Place]:
-        return [Place(*pair) for pair in self.anchors.double().round(decimals=5).tolist()]
+        return [Place(*pair) for pair in self.anchors.cpu().double().round(decimals=5).tolist()]
 
     def _standardised(self, stats: PooledStats) -> Tensor:
         return (means_and_deviations(stats).flatten(1) - self.mean) / self.deviation
@@ -153,7 +153,7 @@ class RidgeHead(Head):
         return from_unit_vectors(self._points(stats)[0].numpy())
 
     def radius_km(self, stats: PooledStats) -> Tensor:
-        radii: Tensor = self.radius(self._points(stats)[1].to(self.bias), stats.frames)
+        radii: Tensor = self.radius(self._points(stats)[1].float().to(self.bias), stats.frames)
         return radii
 
     def margins_km(self, places: Sequence[Place], stats: PooledStats) -> list[float]:

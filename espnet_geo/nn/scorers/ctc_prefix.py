@@ -93,3 +93,19 @@ class CtcPrefixScorer:
     def _of(self, tokens: Tensor) -> Tensor:
         """Each token's probability by frame, for tokens of shape (utterances, ...)."""
         return rows_at(self._log_probs, tokens.flatten(1)).view(*tokens.shape, -1).double().exp_()
+
+
+class CpuCtcPrefixScorer(CtcPrefixScorer):
+    """For a search on Apple's GPUs, which have no float64."""
+
+    def __init__(self, logits: Iterable[Tensor], lengths: Tensor, eos: int, blank: int) -> None:
+        super().__init__(map(Tensor.cpu, logits), lengths.cpu(), eos, blank)
+
+    def score(self, candidates: Tensor) -> Tensor:
+        return super().score(candidates.cpu()).to(candidates.device)
+
+    def follow(self, parents: Tensor, chosen: Tensor, tokens: Tensor) -> None:
+        super().follow(parents.cpu(), chosen.cpu(), tokens.cpu())
+
+    def keep(self, rows: Tensor) -> None:
+        super().keep(rows.cpu())

@@ -1,9 +1,12 @@
 """The keys and values that a decoder's attention reads."""
 
+from functools import cache
 from typing import Self
 
 import torch
 from torch import Tensor
+
+from espnet_geo.nn.cpu_features import multiplies
 
 
 class KeysValues:
@@ -69,3 +72,11 @@ def _as_bytes(matrices: Tensor) -> Tensor:
     rows = matrices.contiguous().float().flatten(0, 2)
     table: Tensor = torch.ops.quantized.embedding_bag_byte_prepack(rows)
     return table
+
+
+@cache
+def has_byte_tables() -> bool:
+    def product(x: Tensor, weight: Tensor) -> Tensor:
+        return ByteKeysValues(weight[None, None], weight[None, None]).scores(x[None, None])[0, 0]
+
+    return multiplies(product)

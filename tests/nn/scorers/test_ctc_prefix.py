@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from espnet_geo.nn.scorers.ctc_prefix import CtcPrefixScorer
+from espnet_geo.nn.scorers.ctc_prefix import CpuCtcPrefixScorer, CtcPrefixScorer
 
 EOS = 3
 
@@ -45,11 +45,12 @@ def test_scores_equal_the_sum_over_all_paths(sharpness, tokens):
 
 
 @pytest.mark.parametrize("frames", [15, 16, 17, 200])
-def test_a_whole_hypothesis_scores_as_in_torchs_ctc_loss(frames):
+@pytest.mark.parametrize("kind", [CtcPrefixScorer, CpuCtcPrefixScorer])
+def test_a_whole_hypothesis_scores_as_in_torchs_ctc_loss(frames, kind):
     torch.manual_seed(frames)
     logits, lengths = 3 * torch.randn(2, frames, 30), torch.tensor([frames, frames - 5])
     labels = torch.randint(EOS + 1, 30, (2, frames // 3))
-    scorer, total, first = CtcPrefixScorer(logits, lengths, EOS, 0), 0, torch.zeros(2, 1).long()
+    scorer, total, first = kind(logits, lengths, EOS, 0), 0, torch.zeros(2, 1).long()
     for tokens in torch.nn.functional.pad(labels, (0, 1), value=EOS).t():
         total += scorer.score(tokens[:, None, None]).flatten()
         scorer.follow(first, first, tokens[:, None])
