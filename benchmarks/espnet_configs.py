@@ -9,6 +9,7 @@ import logging
 import os
 import tempfile
 from collections import Counter
+from contextlib import redirect_stdout
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -60,7 +61,8 @@ def outcome(settings: str) -> str:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         try:
-            save_stock_model(settings, folder)
+            with redirect_stdout(None):  # where it names the packages that it lacks
+                save_stock_model(settings, folder)
         except (Exception, SystemExit):
             return UNBUILT
         try:

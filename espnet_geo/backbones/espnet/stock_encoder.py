@@ -75,6 +75,9 @@ class StockEncoderBackbone(EspnetBackbone):
         if block and self._has_blocks:
             replaced["encoder.encoders"] = MultiSequential(*list(model.encoder.encoders)[:block])
         model, (rows, lengths) = self._faster(view(model, replaced)), padded(frames)
+        for part in model.encoder.modules():
+            if type(part).__name__ == "RNNP":  # which drops out in eval too, so its text is random
+                part.dropout = 0.0
         if hasattr(self, "stride"):  # which is measured through this
             set_lengths(model, self._subsampled(lengths))
         encoded, lengths = model.encode(rows, lengths)

@@ -114,6 +114,14 @@ def test_a_model_that_cannot_time_words_still_decodes(tmp_path):
         espnet_geo.transcribe(write_audio(tmp_path / "a.wav"), recognizer, tmp_path / "out")
 
 
+def test_an_rnns_dropout_is_off_in_decoding():
+    models = (
+        backbone_of(KINDS["rnn"] | {"encoder_conf": RNN | {"dropout": p}}) for p in (0.0, 0.5)
+    )
+    results = (Recognizer(Bundle(own), greedy=True).transcribe(WAVES[0], 16000) for own in models)
+    assert len(set(map(str, results))) == 1
+
+
 def test_the_volume_is_set_as_by_espnets_preprocessor():
     own, plain = backbone_of({"speech_volume_normalize": 0.5}), backbone_of({})
     wanted = plain.features(WAVES[0] * 0.5 / np.abs(WAVES[0]).max())
