@@ -77,7 +77,8 @@ def _with_gpus(options: Mapping[str, str], gpus: int) -> dict[str, str]:
         resources.append(":".join(filter(None, ("gpu", as_resource[1], str(gpus)))))
     elif gpus:
         given = next((options[key] for key in _GPU_COUNTS if key in options), "")
-        own["gpus-per-node"] = re.sub(r"\d*$", str(gpus), given, count=1)
+        kind = re.split("[:,]", given)[0]
+        own["gpus-per-node"] = f"{kind}:{gpus}" if kind and not kind.isdigit() else str(gpus)
     return own | ({"gres": ",".join(resources)} if resources else {})
 
 
