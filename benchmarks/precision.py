@@ -1,4 +1,4 @@
-"""WER of `transcribe` with `--dtype auto` beside float32, on speech that it was not tuned on.
+"""WER of `transcribe` with `--dtype auto` beside float32 or faster-whisper, on untuned speech.
 
 That is Dutch from Fish Fillets NG and English from the Speech Accent Archive, each clean and as
 poor tape. No clip is used twice.
@@ -10,9 +10,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+import torch
+
 import espnet_geo
 from benchmarks.accents import shuffled_readers
 from benchmarks.fillets import Clip, read_levels, write_conversation, write_poor_tape
+from benchmarks.measure import run_python
+from benchmarks.whisper_speed import convert_for_peer
 from espnet_geo.grouping import leading
 from espnet_geo.normalisers import LETTERS, NORMALISERS
 from espnet_geo.reports.table import Cell, ResultTable
@@ -20,7 +24,7 @@ from espnet_geo.scoring.alignment import align
 from espnet_geo.scoring.significance import matched_pairs
 from espnet_geo.scoring.word_errors import WordErrors
 
-TUNED_READERS = 100
+TUNED_READERS, PEER = 100, "faster-whisper"
 normalise = NORMALISERS[LETTERS]
 
 
@@ -56,8 +60,20 @@ def hyp_of(recording: Recording, model: str, dtype: str, ngpu: int) -> str:
     return normalise(batch.interviews[0].text)
 
 
-def row_of(model: str, sets: list[Recording], ngpu: int) -> list[Cell]:
-    hyps = [[hyp_of(own, model, dtype, ngpu) for dtype in ("float32", "auto")] for own in sets]
+def peers_hyps(model: str, sets: list[Recording]) -> Iterator[str]:
+    convert_for_peer(model, converted := sets[0].audio.with_name("converted"), "int8")
+    for audio, language, _ in sets:
+        own = {"model": converted, "audio": audio, "language": language, "device": "cpu"}
+        own |= {"precision": "int8", "batch_size": 8, "threads": torch.get_num_threads()}
+        flags = (f"--{name}={value}" for name, value in own.items())
+        printed = run_python("-m", "benchmarks.timed_whisper", PEER, *flags).printed
+        yield normalise(printed.splitlines()[-1].partition(" ")[2])
+
+
+def row_of(model: str, sets: list[Recording], beside: str, ngpu: int) -> list[Cell]:
+    exact = (hyp_of(own, model, beside, ngpu) for own in sets)
+    others = peers_hyps(model, sets) if beside == PEER else exact
+    hyps = list(zip(others, (hyp_of(own, model, "auto", ngpu) for own in sets), strict=True))
     pairs = [[(own.ref, hyp) for hyp in both] for own, both in zip(sets, hyps, strict=True)]
     counts = [[WordErrors.between(*pair) for pair in both] for both in pairs]
     counts.append([*map(WordErrors.pooled, zip(*counts, strict=True))])
@@ -76,13 +92,15 @@ def main() -> None:
     add("models", nargs="+")
     add("--languages", nargs="+", choices=("nl", "en"), default=["nl", "en"])
     add("--words", type=int, default=1260, help="in each recording")
+    add("--beside", choices=("float32", PEER), default="float32")
     add("--ngpu", type=int, choices=(0, 1), default=0)
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         sets = list(recordings(args, Path(folder)))
-        header = ["float32 / auto", *(own.audio.stem for own in sets), "All", "Words", "p"]
+        header = [f"{args.beside} / auto", *(own.audio.stem for own in sets), "All", "Words", "p"]
         for model in args.models:
-            print(ResultTable(header, [row_of(model, sets, args.ngpu)]).markdown(), flush=True)
+            row = row_of(model, sets, args.beside, args.ngpu)
+            print(ResultTable(header, [row]).markdown(), flush=True)
 
 
 if __name__ == "__main__":

@@ -21,15 +21,19 @@ from espnet_geo.reports.table import Cell, ResultTable
 HEADER = ["Model", "System", "Seconds", "x the peer", "With start-up", "Peak GB", "WER"]
 
 
+def convert_for_peer(model: str, folder: Path, precision: str) -> None:
+    from ctranslate2.converters import TransformersConverter
+
+    side_files = ["tokenizer.json", "preprocessor_config.json"]
+    converter = TransformersConverter(str(model_folder(model)), copy_files=side_files)
+    converter.convert(folder, quantization=precision, force=True)
+
+
 def rows_of(
     args: argparse.Namespace, model: str, audio: Path, refs: list[str]
 ) -> Iterator[list[Cell]]:
-    from ctranslate2.converters import TransformersConverter
-
     source, converted = model_folder(model), audio.with_name("converted")
-    side_files = ["tokenizer.json", "preprocessor_config.json"]
-    converter = TransformersConverter(str(source), copy_files=side_files)
-    converter.convert(converted, quantization=args.peer[0].partition(":")[0], force=True)
+    convert_for_peer(model, converted, args.peer[0].partition(":")[0])
     shared = {"audio": audio, "language": "nl", "beam_size": args.beam_size}
     # A GPU's first run builds kernels.
     shared |= {"device": device_for(args.ngpu), "runs": 1 + args.ngpu}

@@ -171,3 +171,13 @@ def assert_equals_stock(bundle, reference, waves, search, batch_sizes=(3,), plac
                 [float(h.score) for *_, h in theirs], abs=2e-3
             )
             assert all(ours.text == text or eos in ids for text, _, ids, _ in theirs[:1])
+
+
+def edit_distance(ref, hyp):
+    """By the textbook's table, as a reference that shares nothing with the scoring."""
+    row = list(range(len(hyp) + 1))
+    for i, wanted in enumerate(ref, 1):
+        above, row = row, [i]
+        for j, found in enumerate(hyp):
+            row.append(min(row[j] + 1, above[j + 1] + 1, above[j] + (wanted != found)))
+    return row[-1]

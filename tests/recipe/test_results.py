@@ -6,7 +6,6 @@ import re
 import shutil
 from statistics import fmean
 
-import editdistance
 import numpy as np
 import pytest
 import torch
@@ -21,7 +20,7 @@ from espnet_geo.formats import kaldi
 from espnet_geo.geo.places import Place
 from espnet_geo.recipe.studies.atlas import Atlas
 from espnet_geo.recipe.studies.words import WordChange, suffering_sounds, without_component
-from tests.helpers import PAPERS_SYSTEMS, TINY, as_published, geo, refusal
+from tests.helpers import PAPERS_SYSTEMS, TINY, as_published, edit_distance, geo, refusal
 
 
 def table(work, name, run="demo"):
@@ -30,7 +29,7 @@ def table(work, name, run="demo"):
 
 
 def wer(utterances, hypotheses, units=str.split):
-    errors = sum(editdistance.eval(units(u.text), units(hypotheses[u.id])) for u in utterances)
+    errors = sum(edit_distance(units(u.text), units(hypotheses[u.id])) for u in utterances)
     return 100 * errors / sum(len(units(u.text)) for u in utterances)
 
 

@@ -2,12 +2,11 @@ import csv
 import json
 from random import Random
 
-import editdistance
 import pytest
 
 from espnet_geo.reports.table import ResultTable
 from espnet_geo.scoring.word_errors import WordErrors
-from tests.helpers import geo, refusal, write_tables
+from tests.helpers import edit_distance, geo, refusal, write_tables
 
 
 def score(tmp_path, capsys, ref, hyp):
@@ -20,7 +19,7 @@ def test_errors_agree_with_espnets_edit_distance():
     rng = Random(0)
     for _ in range(300):
         ref, hyp = (rng.choices(["a", "b", "ab", "'t", "t"], k=rng.randrange(12)) for _ in "rh")
-        expected = WordErrors(len(ref), editdistance.eval(ref, hyp))
+        expected = WordErrors(len(ref), edit_distance(ref, hyp))
         assert WordErrors.between(" ".join(ref), " ".join(hyp)) == expected
 
 
