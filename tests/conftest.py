@@ -8,6 +8,14 @@ from espnet_geo.hub import model_folder
 from tests.helpers import TINY, geo, random_bundle
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """One worker takes a file, and one all tests that need the recipe's run, which is slow."""
+    for item in items:
+        group = "finished" if "finished" in item.fixturenames else item.path.stem
+        item.add_marker(pytest.mark.xdist_group(group))
+
+
 @pytest.fixture(scope="session")
 def finished(tmp_path_factory):
     """A work folder, with a space in its name, after the whole recipe. Read only."""

@@ -15,5 +15,5 @@ mypy
 if [ $# -gt 0 ]; then
     pytest "$@"
 else
-    OMP_NUM_THREADS=1 pytest --numprocesses 2 --dist loadfile
+    OMP_NUM_THREADS=1 pytest --numprocesses 2 --dist loadgroup
 fi

@@ -19,6 +19,7 @@ from espnet_geo.nn.weights import write_weights
 from tests.helpers import FLANDERS, geo, noise, random_adapters, random_bundle
 
 
+@pytest.mark.slow
 def test_a_new_process_gets_the_same_scores(bundle, bundle_dir, tmp_path):
     np.save(tmp_path / "audio.npy", noise(1))
     script = (

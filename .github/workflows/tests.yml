@@ -40,4 +40,4 @@ jobs:
           choco install --yes espeak-ng
           echo 'C:\Program Files\eSpeak NG' >>"$GITHUB_PATH"
       - run: echo webrtcvad | uv pip install --excludes - --torch-backend cpu ".[dev]"
-      - run: pytest --numprocesses auto --dist loadfile -m "not slow" --ignore tests/recipe/test_scripts.py
+      - run: pytest --numprocesses auto --dist loadgroup

@@ -41,6 +41,7 @@ def clips():
     return fillets.read_levels(shared("fillets-nl/manifest.tsv"))[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_poor", [False, True])
 @pytest.mark.parametrize("voices_in_it", [{"big", "small"}, {"big"}, {"small"}])
 def test_real_voices_are_counted_and_told_apart(clips, tmp_path, voices_in_it, is_poor):

@@ -57,7 +57,7 @@ def test_the_older_name_of_the_subsampling_projection_loads(folder):
 
 
 @pytest.mark.parametrize(
-    "setting", [{"frontend": "s3prl"}, {"use_adapter": True}, {"decoder": "rnn"}]
+    "setting", [{"frontend": "s3prl"}, {"use_adapter": True}, {"decoder": "transducer"}]
 )
 def test_an_unsupported_model_is_refused_by_setting(folder, setting):
     edit_config(folder, **setting)

@@ -66,6 +66,7 @@ def texts(model, waves, **options):
     return [r.text for r in espnet_geo.load(model, **options).transcribe_all(waves, 16000)]
 
 
+@pytest.mark.slow
 def test_the_published_model_gives_transformers_text_and_times_its_words():
     clips, waves = sorted(shared("fillets-nl").rglob("*.ogg"))[::500], []
     try:
@@ -196,6 +197,7 @@ def tones(text):
     return 0.3 * np.sin(2 * np.pi * hertz.cumsum() / 16000)
 
 
+@pytest.mark.slow
 def test_a_model_that_was_only_pretrained_learns_ipa_with_adapters_and_heads(tmp_path):
     start = write_model(tmp_path / "xls-r", "Wav2Vec2ForPreTraining", **XLS_R, **NO_DROPOUT)
     with pytest.raises(InputError, match="is only pretrained"):

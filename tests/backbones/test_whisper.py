@@ -39,7 +39,7 @@ def generate(folder, wave, **options):
     ).strip()
 
 
-@pytest.mark.parametrize("language", ["nl", None])
+@pytest.mark.parametrize("language", ["nl", pytest.param(None, marks=pytest.mark.slow)])
 def test_greedy_output_is_that_of_transformers(whisper_tiny, language):
     waves = []
     for clip in sorted(shared("fillets-nl").rglob("*.ogg"))[::500]:

@@ -186,6 +186,7 @@ def test_a_leak_in_an_own_split_is_refused_even_when_faults_are_skipped(tmp_path
         read_corpus(tmp_path / "m.csv", skip_faulty=True)
 
 
+@pytest.mark.slow
 def test_the_same_bytes_under_any_locale(tmp_path):
     write_audio(tmp_path / "a.wav")
     (tmp_path / "m.csv").write_text(unicodedata.normalize("NFD", MANIFEST), encoding="utf-8-sig")

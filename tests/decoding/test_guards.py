@@ -58,6 +58,7 @@ def test_the_search_leaves_a_loop_early_and_prefers_a_text_without_one():
     assert (greedy.steps, len(only.token_ids), best.token_ids) == (20, 20, [])
 
 
+@pytest.mark.slow
 def test_whisper_writes_nothing_for_noise_and_no_loop_for_a_stutter(whisper_tiny):
     seconds = np.arange(3 * RATE) / RATE
     sounds = [

@@ -56,6 +56,7 @@ def test_every_search_favours_them_and_a_batch_changes_nothing(bundle, ctc_weigh
     assert hot.transcribe(speech[3], 16000, WEST).text == texts[1][3]
 
 
+@pytest.mark.slow
 def test_whisper_writes_a_listed_name_and_leaves_other_speech_alone(whisper_tiny, tmp_path):
     (terms := tmp_path / "names.txt").write_text("\ufeffMaldegem\r\n\r\n Zoë \r\n")
     speech = [say("My father was born in Maldegem."), say("The winters were very cold.")]

@@ -109,6 +109,7 @@ def test_stock_espnet_trains_on_a_prepared_directory(tmp_path):
             [str(tmp_path / "d/text"), "text", "text"],
         ]
     settings |= {
+        "model_conf": {"report_cer": False, "report_wer": False},  # which need editdistance
         "max_epoch": 1,
         "num_workers": 0,
         "use_tensorboard": False,

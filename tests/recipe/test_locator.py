@@ -67,6 +67,7 @@ def test_a_locator_that_cannot_be_trusted_says_why(finished, turns, tmp_path, co
     assert read_json(tmp_path / "out/0.json")["places"] == []
 
 
+@pytest.mark.slow
 def test_untranscribed_speech_trains_the_heads_and_leaks_nothing(finished, turns, tmp_path):
     speakers = sorted({turn.speaker for turn in turns})
     rows = [["audio", "text", "speaker", "lat", "lon", "start", "end"]]

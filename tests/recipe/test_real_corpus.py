@@ -119,7 +119,8 @@ def test_training_goes_on_from_a_bundle_and_holds_out_nothing_that_it_heard(firs
     assert "Earlier bundle" in (second / "RESULTS.md").read_text()
 
 
-@pytest.mark.parametrize("controls", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("controls", [False, True])
 def test_gloria_begins_as_the_backbone_and_the_report_tells_of_its_gates(
     toy, tmp_path, capsys, controls
 ):
@@ -243,6 +244,7 @@ def test_a_gpu_with_room_gets_the_larger_whisper(monkeypatch, gigabytes, name):
     assert defaults.default_backbone(1, on_slurm=False) == f"openai/whisper-{name}"
 
 
+@pytest.mark.slow
 def test_with_no_network_the_plan_names_the_backbone_and_a_run_says_what_to_fetch(tmp_path):
     command = [sys.executable, "-m", "espnet_geo.bin.cli", "run", "--name", "mine"]
     command += ["--corpus", write_corpus(tmp_path, 2), "--work_dir", tmp_path]

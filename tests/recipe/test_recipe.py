@@ -36,6 +36,7 @@ def test_a_second_run_redoes_nothing_whatever_the_number_of_jobs(work, tmp_path,
     assert "CRH+GLoRIA" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_another_rank_redoes_the_stale_steps_and_says_why(work, tmp_path, capsys):
     old = (work / "exp/demo/gloria/adapters.safetensors").read_bytes()
     geo(*options(work, tmp_path, adapters={"rank": 2}))
@@ -164,6 +165,7 @@ def test_shuffling_moves_every_place():
     assert all(shuffled[key] != place for key, place in places.items())
 
 
+@pytest.mark.slow
 def test_a_misspelt_target_is_refused_before_any_training(tmp_path):
     assert "'typo' matches no layer" in refusal(
         *options(tmp_path, tmp_path, adapters={"targets": ["w_1", "typo"]})

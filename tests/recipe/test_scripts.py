@@ -14,6 +14,7 @@ from espnet_geo.training.task import parse_options
 from tests.helpers import ROOT, TINY, geo, read_corpus, write_audio, write_tables
 
 
+@pytest.mark.slow
 def test_run_sh_works_from_any_folder_with_paths_from_there(tmp_path):
     shutil.copy(TINY, tmp_path / "my config.yaml")
     flags = ["--config", "my config.yaml", "--stop_stage", "2", "--work_dir", "."]

@@ -15,6 +15,7 @@ from tests.helpers import PAPERS_SYSTEMS, ROOT, TINY, geo, refusal
 from tests.recipe.test_recipe import options, redone
 
 
+@pytest.mark.slow
 def test_a_new_split_is_not_scored_with_the_old_models(work, tmp_path):
     flags = [*options(work, tmp_path), "--data_seed", 3]
     geo(*flags, "--stop_stage", 2)
@@ -46,6 +47,7 @@ def test_what_is_stale_but_unread_or_deleted_for_room_stops_nothing(work, tmp_pa
     assert redone(capsys) == []
 
 
+@pytest.mark.slow
 def test_the_claim_about_the_test_set_follows_its_tables(work, tmp_path):
     page, data = work / "exp/demo/RESULTS.md", work / "data/demo"
     assert page.read_text().count("No speaker or place in it was trained on") == 2
@@ -56,6 +58,7 @@ def test_the_claim_about_the_test_set_follows_its_tables(work, tmp_path):
     assert "its speakers may have been" in page.read_text()
 
 
+@pytest.mark.slow
 def test_another_systems_hypotheses_are_not_scored_on_other_speech(work, tmp_path):
     geo(*options(work, tmp_path), "--hyp", f"mine={work}/data/demo/test/text")
     segments = work / "data/demo/test/segments"
@@ -63,6 +66,7 @@ def test_another_systems_hypotheses_are_not_scored_on_other_speech(work, tmp_pat
     assert "decode/mine: was made for another test set" in refusal(*options(work, tmp_path))
 
 
+@pytest.mark.slow
 def test_a_corrected_latitude_redoes_only_what_reads_places(work, tmp_path, capsys):
     places = kaldi.Table(path := work / "data/demo/all/utt2coords")
     north = max(kaldi.places_in(work / "data/demo/train"))

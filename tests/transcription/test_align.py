@@ -84,6 +84,7 @@ def test_an_eaf_keeps_its_tiers_and_stays_a_corpus(whisper_tiny, spans, tmp_path
     assert_valid(out / "a.eaf")
 
 
+@pytest.mark.slow
 def test_an_interval_longer_than_the_models_window_is_timed(whisper, spans, tmp_path):
     grid, text = textgrid.Textgrid(), " ".join(SENTENCES)
     grid.addTier(textgrid.IntervalTier("text", [(0, spans[-1][1] + 1, text)], 0, spans[-1][1] + 1))

@@ -66,7 +66,8 @@ def test_a_minute_of_hiss_has_no_text_and_no_place(transcribe, tmp_path):
     assert len((tmp_path / "out/places.csv").read_text().splitlines()) == 1
 
 
-@pytest.mark.parametrize("minutes", [10, pytest.param(60, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("minutes", [10, 60])
 def test_long_stereo_with_no_pause_is_capped_in_flat_memory(
     speech, recognizer, tmp_path, minutes, monkeypatch
 ):

@@ -55,6 +55,7 @@ def test_a_minute_of_turns_comes_out_by_speaker_with_timed_words(whisper, talked
     assert {"asr@speaker1", "asr-words@speaker2"} <= pympi.Elan.Eaf(out / "int1.eaf").tiers.keys()
 
 
+@pytest.mark.slow
 def test_one_language_holds_though_the_recording_starts_in_another(whisper, tmp_path, monkeypatch):
     english = spoken_words(SENTENCES * 4)[0]
     soundfile.write(tmp_path / "a.wav", np.concatenate([talk(0), talk(1), talk(0), english]), 16000)
@@ -83,6 +84,7 @@ def test_a_given_turn_of_noise_gets_no_text(whisper, tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_speech_after_a_loop_is_tried_again_and_what_stays_doubtful_is_marked(
     whisper, talked, tmp_path, monkeypatch
 ):
@@ -113,6 +115,7 @@ def test_speech_after_a_loop_is_tried_again_and_what_stays_doubtful_is_marked(
     assert_valid(out / "int1.eaf")
 
 
+@pytest.mark.slow
 def test_each_voice_is_placed_and_can_be_named_without_decoding_again(
     transcribe, talked, tmp_path, monkeypatch
 ):

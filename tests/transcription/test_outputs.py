@@ -103,6 +103,7 @@ def test_a_name_stays_text(record, transcribe, tmp_path, name):
     assert "<" not in (out / f"{name}.srt").read_text()
 
 
+@pytest.mark.slow
 def test_recordings_with_one_name_get_an_output_each_in_any_order(record, transcribe, tmp_path):
     paths = [record("in/a/int1.wav"), record("in/b/int1.wav", parts=(3,)), record("in/b/int1.flac")]
     assert [i.name for i in transcribe().interviews] == ["a/int1", "b/int1", "b/int1.wav"]

@@ -19,7 +19,7 @@ from espnet_geo.nn.cpu_features import cpu_has
 from espnet_geo.transcription import folder as folder_module
 from espnet_geo.transcription import names as names_module
 from espnet_geo.transcription.transcriber import Transcriber
-from tests.helpers import geo, random_backbone, refusal, seeds, write_tables
+from tests.helpers import geo, random_backbone, refusal, write_tables
 from tests.transcription.test_corrections import edit_eaf, edit_textgrid, prepared
 from tests.transcription.test_cutting import RTTM, spans, write_eaf
 
@@ -261,7 +261,8 @@ def test_what_is_written_grows_in_step_with_the_files(transcribe, tmp_path, monk
     assert totals[1] <= 10.5 * totals[0]
 
 
-@pytest.mark.parametrize("seed", seeds(2, 4))
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(4))
 def test_any_sequence_of_changes_ends_as_a_clean_run(record, transcribe, tmp_path, seed):
     rng, out, options = Random(seed), tmp_path / "out", {}
 

@@ -212,7 +212,8 @@ class EspnetBackbone(Backbone):
         write_weights(weights, state or self.model.state_dict())
 
     def _features(self, speech: Tensor) -> Tensor | None:
-        if (volume := self.config["speech_volume_normalize"]) and speech.ndim == 1 and speech.any():
+        volume = self.config.get("speech_volume_normalize")
+        if volume and speech.ndim == 1 and speech.any():
             speech = speech * volume / speech.abs().max()  # as ESPnet's preprocessor does
         features, frontend = speech, self.model.frontend
         if frontend is not None:

@@ -53,10 +53,11 @@ _DEFAULTS: dict[str, Any] = {
     "input_size": None, "frontend": "default", "frontend_conf": {},
     "specaug": None, "specaug_conf": {}, "normalize": "utterance_mvn", "normalize_conf": {},
     "encoder": "rnn", "encoder_conf": {}, "decoder": None, "decoder_conf": {},
-    "preencoder": None, "preencoder_conf": {}, "postencoder": None, "postencoder_conf": {},
     "ctc_conf": {}, "model": "espnet", "model_conf": {}, "init": None,
-    "speech_volume_normalize": None,
 }  # fmt: skip
+_KEPT_IF_SET = (
+    "preencoder", "preencoder_conf", "postencoder", "postencoder_conf", "speech_volume_normalize",
+)  # fmt: skip
 
 # The first value is what an absent setting means. Unlisted ones would decode wrongly, or
 # fetch and run code.
@@ -77,6 +78,7 @@ def model_config(
     more_supported: Mapping[str, tuple[object, ...]] = {},
 ) -> dict[str, Any]:
     defaults = _DEFAULTS | dict(more_defaults)
+    defaults |= {key: None for key in _KEPT_IF_SET if config.get(key)}
     model = copy.deepcopy({key: config.get(key, default) for key, default in defaults.items()})
     for key in model:
         if key.endswith("_conf"):
@@ -99,14 +101,14 @@ def model_config(
 
 
 def _part(config: Mapping[str, Any], name: str, **settings: Any) -> Any:
-    if config[name] in CLASSES[name]:
-        kind = CLASSES[name][config[name]]
+    if (chosen := config.get(name)) in CLASSES[name]:
+        kind = CLASSES[name][chosen]
     else:
         with redirect_stderr(io.StringIO()):  # see fast_layers.py
             from espnet2.tasks import asr
 
-        kind = getattr(asr, f"{name}_choices").get_class(config[name])
-    return kind and kind(**config[f"{name}_conf"] | settings)
+        kind = getattr(asr, f"{name}_choices").get_class(chosen)
+    return kind and kind(**config.get(f"{name}_conf", {}) | settings)
 
 
 def build_encoding(config: Mapping[str, Any]) -> dict[str, Any]:

@@ -54,7 +54,8 @@ def test_one_list_gives_the_table_of_adapters_and_a_bundle_of_each(work, tmp_pat
     assert texts[0] == texts[1]
 
 
-@pytest.mark.parametrize("own_corpus", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("own_corpus", [False, True])
 def test_composition_reports_the_mixed_set_and_both_varieties(work, tmp_path, own_corpus):
     adapter = {"front_end": True, "training": BRIEFLY}
     settings = {"composed_per_recorded": [1], "adapter": adapter, "demo_recordings": 8}
