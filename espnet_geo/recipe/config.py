@@ -95,7 +95,7 @@ class Studies:
 @dataclass
 class NgramSettings:
     order: int = 5  # in tokens
-    weights: list[float] = field(default_factory=lambda: [0.15, 0.3, 0.6])  # tried on dev
+    weights: list[float] = field(default_factory=lambda: [0.15, 0.3, 0.6, 1.2])  # tried on dev
 
 
 @dataclass
