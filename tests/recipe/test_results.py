@@ -135,7 +135,7 @@ def test_compare_sets_seeds_side_by_side_and_refuses_another_test_set(finished, 
     geo(*flags, "--seed", 1, "--backbone", finished / "exp/demo/backbone")
     runs = finished / "exp/demo", tmp_path / "exp/other"
     geo("compare", *runs, "--output_dir", tmp_path / "exp/both/results")
-    assert re.search(r"gloria\.seed +\| +0 \| +1 ", capsys.readouterr().out)
+    assert re.search(r"gloria\.seed +\| +0 +\| +1 ", capsys.readouterr().out)
     rows = table(tmp_path, "comparison_wer", "both")
     assert [r["demo"] for r in rows] == [r["WER, pooled"] for r in table(finished, "summary")]
     assert [r["other"] for r in rows] == [
