@@ -73,7 +73,7 @@ def outcome(settings: str) -> str:
         files = folder / "config.yaml", folder / "model.pth"
         stock = Speech2Text(*files, maxlenratio=-8.0, ctc_window_margin=0, **search)
     bins = stock.asr_train_args.input_size
-    shape = (150, bins) if bins else (ours.bundle.backbone.sample_rate,)
+    shape = (150, bins) if bins else (ours.bundle.backbone.sample_rate or 0,)
     speech = np.random.default_rng(0).normal(0, 0.1, shape).astype(np.float32)
     nbest = stock(speech)
     _, _, ids, hypothesis = (nbest[0] if isinstance(nbest, tuple) else nbest)[0]
