@@ -36,6 +36,7 @@ def weights(work, stage):
 def test_two_processes_train_adapters_and_head_as_one_does(work, tmp_path):
     # Plain descent keeps the size of a gradient, which Adam would hide.
     sgd = {"optim": "sgd", "optim_conf": {"lr": 0.01}, "batch_type": "sorted", "batch_size": 4}
+    sgd["shuffle_within_batch"] = False  # or each process would draw other batches from its share
     config = (TINY.parents[1] / "conf/demo.yaml").read_text()
     (tmp_path / "base.yaml").write_text(config.replace("{betas: [0.9, 0.98], fused: true}", "{}"))
     (tmp_path / "tiny.yaml").write_text(
