@@ -1,7 +1,7 @@
 """Which layers get an adapter."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
@@ -30,22 +30,22 @@ def _fits(path: str, target: str, names: LayerNames) -> bool:
     return fnmatchcase(f".{path}.", f"*.{target}.*")
 
 
-def _adaptable(model: nn.Module, names: LayerNames) -> dict[str, nn.Linear]:
+def adaptable_layers(model: nn.Module, names: LayerNames) -> dict[str, nn.Linear]:
     parts = find_layers(model, names.adaptable).items()
     return {path: layer for path, layer in parts if isinstance(layer, nn.Linear)}
 
 
-def matching(model: nn.Module, names: LayerNames, target: str) -> set[str]:
-    return {path for path in _adaptable(model, names) if _fits(path, target, names)}
+def matching(paths: Iterable[str], names: LayerNames, target: str) -> set[str]:
+    return {path for path in paths if _fits(path, target, names)}
 
 
 def find_targets(
     model: nn.Module, names: LayerNames, targets: Sequence[str]
 ) -> dict[str, nn.Linear]:
     """The linear layers whose dotted path holds a target, which may use `*`."""
-    layers, chosen = _adaptable(model, names), set[str]()
+    layers, chosen = adaptable_layers(model, names), set[str]()
     for target in targets or [""]:
-        if not (matches := matching(model, names, target)):
+        if not (matches := matching(layers, names, target)):
             existing = dict.fromkeys(re.sub(r"\.\d+\.", ".*.", path) for path in layers)
             hint = nearest(target, {part for path in layers for part in path.split(".")})
             raise InputError(

@@ -21,7 +21,7 @@ from espnet_geo.recipe.planning import cache_folder
 from espnet_geo.recipe.stages.features import first_backbone
 from espnet_geo.recipe.stages.heads import early_block
 from espnet_geo.recipe.training import untrained_adapters
-from espnet_geo.recipe.trial_step import try_training
+from espnet_geo.recipe.trial_step import feature_frames, try_training
 from espnet_geo.training import task
 from espnet_geo.training.schedule import check_schedule
 
@@ -102,8 +102,7 @@ def check_training(run: Experiment, stages: list[int]) -> None:
         if needs_place and candidate is config.composition.adapter:
             raise InputError("composed speech has no place; use an adapter that needs none")
     for name, options in trainings:
-        rate = backbone.features_per_second
-        _check_options(options, {u.id: max(1, round(u.seconds * rate)) for u in sets[name]})
+        _check_options(options, feature_frames(backbone, sets[name]))
     if any(stage in TRAINING_STAGES for stage in stages):
         _check_links(run.exp)
         try_training(run)

@@ -104,7 +104,7 @@ def parts_of(run: Experiment, system: System) -> list[Path]:
 
 
 def files_of(run: Experiment, *systems: System) -> list[Path]:
-    files = run.ngram_files
+    files = list(run.ngram_files)
     for system in systems:
         heads_read = run.model_files("finetuned") if system.head else []
         files += [*run.model_files(system.backbone), *heads_read, *parts_of(run, system)]

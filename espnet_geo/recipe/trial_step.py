@@ -1,6 +1,6 @@
 """One real update on the run's device, so that a wrong build or too little memory shows at once."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 
 import torch
@@ -35,6 +35,11 @@ def _heaviest_trainings(run: Experiment) -> Iterator[tuple[str, Section]]:
         yield "standard_train", config.trainer_options(config.backbone_training)
 
 
+def feature_frames(backbone: Backbone, utterances: Iterable[Utterance]) -> dict[str, int]:
+    """By id, from the durations, as the features may not be stored yet."""
+    return {u.id: max(1, round(u.seconds * backbone.features_per_second)) for u in utterances}
+
+
 def _batch(backbone: Backbone, utterances: Sequence[Utterance]) -> list[Tensor]:
     found = ((own, backbone.features(speech)) for own, speech in backbone.inputs(utterances))
     usable = [(features, own.text) for own, features in found if features is not None]
@@ -49,8 +54,7 @@ def _update(run: Experiment, name: str, options: Section, device: str) -> None:
     """On the set's largest batch."""
     backbone, args = first_backbone(run), task.parse_options(options)
     by_id = {own.id: own for own in kaldi.read_directory(run.data / name)}
-    rate = backbone.features_per_second
-    frames = {key: max(1, round(own.seconds * rate)) for key, own in by_id.items()}
+    frames = feature_frames(backbone, by_id.values())
     batches = task.batches_of(args, frames)
     keys = max(batches, key=lambda own: len(own) * max(frames[key] for key in own))
     if not (batch := _batch(backbone, [by_id[key] for key in keys])):

@@ -4,7 +4,7 @@ import copy
 import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from itertools import accumulate, batched, chain, islice
+from itertools import accumulate, batched, chain
 from pathlib import Path
 from typing import Any, Self
 
@@ -30,7 +30,7 @@ from espnet_geo.nn.cpu_kernels import linear
 from espnet_geo.nn.low_rank import set_lengths
 from espnet_geo.nn.scorers import Scorers
 from espnet_geo.nn.scorers.cached_decoder import Attention, Block, CachedDecoder
-from espnet_geo.nn.targets import LayerNames, matching
+from espnet_geo.nn.targets import LayerNames, adaptable_layers, matching
 from espnet_geo.nn.view import view
 from espnet_geo.nn.weights import State, load_strictly, read_weights, write_weights
 
@@ -165,6 +165,8 @@ class EspnetBackbone(Backbone):
         from espnet_geo.backbones.espnet.config import build_model, model_config  # slow to import
         from espnet_geo.backbones.espnet.error_rates import ErrorRates
 
+        if (config.get("model_conf") or {}).get("ctc_weight") == 1:
+            config = {**config, "decoder": None, "decoder_conf": {}}  # ESPnet drops any kind
         self.config = model_config(config)
         self.model = model = build_model(self.config)
         self.tokens = EspnetTokens(self.config)
@@ -175,9 +177,9 @@ class EspnetBackbone(Backbone):
             model.error_calculator = ErrorRates(own.char_list, *settings)
         # An E-Branchformer may have only its gated MLP, and an RNN has neither.
         wide = ("encoder.*.feed_forward*", "encoder.*.cgmlp", "encoder")
-        present = (own for own in wide if matching(model, self.layer_names, own))
-        self.default_targets = list(islice(present, 1))
-        if matching(model, self.layer_names, "src_attn"):
+        layers = adaptable_layers(model, self.layer_names)
+        self.default_targets = [own for own in wide if matching(layers, self.layer_names, own)][:1]
+        if matching(layers, self.layer_names, "src_attn"):
             self.default_targets.append("src_attn")
         self.default_search = {}
 

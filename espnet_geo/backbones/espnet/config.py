@@ -89,8 +89,6 @@ def model_config(
         raise InputError(
             "token_list must list the tokens, as in the config.yaml that training writes"
         )
-    if model["model_conf"].get("ctc_weight") == 1 and not more_defaults:
-        model |= {"decoder": None, "decoder_conf": {}}  # ESPnet drops it, whatever its kind
     settings = {**config, **model}
     for setting, values in {**SUPPORTED, **more_supported}.items():
         section, _, key = setting.rpartition(".")

@@ -108,6 +108,7 @@ class _RelativeAttention(attention.RelPositionMultiHeadedAttention):  # type: ig
 
 
 _FASTER: dict[type, type] = {
+    nn.Linear: OneDnnLinear,
     Swish: _Swish,
     ConvolutionModule: _Convolution,
     attention.RelPositionMultiHeadedAttention: _RelativeAttention,
@@ -128,7 +129,7 @@ def with_fast_layers[M: nn.Module](own_view: M) -> M:
             module.__class__ = _FASTER[type(module)]
         elif type(module).__name__.startswith("Conv2dSubsampling"):
             module.conv.__class__ = _ChannelsLast
-    return with_fast_products(own_view)
+    return own_view
 
 
 def log_mel(frontend: Any, speech: Tensor) -> Tensor:

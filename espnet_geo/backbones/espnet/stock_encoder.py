@@ -45,7 +45,7 @@ class StockEncoderBackbone(EspnetBackbone):
         bins = self.config["input_size"] or self.model.frontend.output_size()
         with torch.no_grad():
             inputs = (torch.zeros(features, bins) for features in _PROBED_FEATURES)
-            fewer, more = (len(self.encode(self.model, [own])[0]) for own in inputs)
+            fewer, more = (len(self._forward(self.model, [own])[0]) for own in inputs)
         short, long = _PROBED_FEATURES
         stride = round((long - short) / (more - fewer))
         return short - (fewer - 1) * stride, stride
@@ -71,16 +71,19 @@ class StockEncoderBackbone(EspnetBackbone):
     def encode(
         self, model: Any, frames: Sequence[Tensor], block: int | None = None
     ) -> list[Tensor]:
-        replaced: dict[str, Any] = dict.fromkeys(("frontend", "normalize", "decoder"))
+        shortened = {}
         if block and self._has_blocks:
-            replaced["encoder.encoders"] = MultiSequential(*list(model.encoder.encoders)[:block])
-        model, (rows, lengths) = self._faster(view(model, replaced)), padded(frames)
+            shortened["encoder.encoders"] = MultiSequential(*list(model.encoder.encoders)[:block])
+        model = view(model, shortened)
+        set_lengths(model, self._subsampled(torch.tensor([*map(len, frames)], device=self.device)))
+        return self._forward(model, frames)
+
+    def _forward(self, model: Any, frames: Sequence[Tensor]) -> list[Tensor]:
+        model = self._faster(view(model, dict.fromkeys(("frontend", "normalize", "decoder"))))
         for part in model.encoder.modules():
             if type(part).__name__ == "RNNP":  # which drops out in eval too, so its text is random
                 part.dropout = 0.0
-        if hasattr(self, "stride"):  # which is measured through this
-            set_lengths(model, self._subsampled(lengths))
-        encoded, lengths = model.encode(rows, lengths)
+        encoded, lengths = model.encode(*padded(frames))
         if isinstance(encoded, tuple):  # the second item holds intermediate CTC outputs
             encoded = encoded[0]
         return [row[:length] for row, length in zip(encoded, lengths.tolist(), strict=True)]
