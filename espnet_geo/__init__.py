@@ -15,6 +15,9 @@ if TYPE_CHECKING:
     from espnet_geo.decoding.recognizer import Recognizer
     from espnet_geo.transcription.batch import Batch
 
+# onnxruntime, which runs the VAD, would report each use to Microsoft. It reads this on import.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
 __all__ = ["InputError", "align", "fbank_pitch", "load", "locate", "transcribe"]
 _Path = str | os.PathLike[str]
 _Paths = _Path | Iterable[_Path]
