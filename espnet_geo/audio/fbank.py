@@ -97,5 +97,6 @@ def log_mel(samples: np.ndarray) -> np.ndarray:
         parts = np.zeros((2, POINTS, frames.shape[1]), Float)
         windowed = frames * _POVEY[:, None]
         parts[:, : WINDOW // 2] = windowed.reshape(WINDOW // 2, 2, -1).swapaxes(0, 1)
-        blocks.append((_WEIGHTS @ _power(*parts)).T)
-    return np.asarray(np.log(np.maximum(np.concatenate(blocks), np.finfo(Float).eps)))
+        energies = (_WEIGHTS @ _power(*parts)).T
+        blocks.append(np.log(np.maximum(energies, np.finfo(Float).eps)))
+    return np.concatenate(blocks)

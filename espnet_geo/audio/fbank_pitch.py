@@ -18,9 +18,10 @@ def extract(waveform: np.ndarray) -> np.ndarray:
         )
     if len(samples) < WINDOW:
         return np.zeros((0, BINS + 3), np.float32)
-    samples = samples.astype(np.float32) * 32768  # Kaldi reads 16-bit values as they are
-    mel = log_mel(samples)
+    # Kaldi reads 16-bit values as they are.
+    samples = np.multiply(samples, 32768, dtype=np.float32)
     pitch = _pitch_features(*track_pitch(samples))
+    mel = log_mel(samples)
     return np.concatenate([mel, pitch[: len(mel)]], axis=1, dtype=np.float32)
 
 

@@ -1,6 +1,7 @@
 """The pitch tracker of Ghahremani et al. (ICASSP 2014), at Kaldi's defaults for 16 kHz."""
 
 import math
+from collections.abc import Iterable
 
 import numba
 import numpy as np
@@ -12,6 +13,7 @@ WINDOW, SHIFT = 100, 40
 LOWPASS_HZ, MIN_F0, MAX_F0, SOFT_MIN_F0 = 1000, 50, 400, 10
 FIRST_LAG, LAST_LAG = 8, 82  # in samples; MAX_F0 and MIN_F0 with room for the interpolation
 LAG_STEP, PENALTY, BALLAST = 1.005, 0.1, 7000
+BLOCK_FRAMES = 4096  # the costs of all frames would take more memory than the audio
 
 
 def _sinc_filter(seconds: np.ndarray, cutoff: float, zeros: int, rate: int) -> np.ndarray:
@@ -46,15 +48,14 @@ def _correlate(signal: np.ndarray, frames: int) -> tuple[np.ndarray, np.ndarray]
 
 
 @numba.njit(cache=True, nogil=True)
-def _best_path(costs: np.ndarray, penalty: float) -> np.ndarray:
-    """Viterbi, where going from state j to i costs penalty * (i - j)^2.
+def _advance(total: np.ndarray, costs: np.ndarray, penalty: float) -> np.ndarray:
+    """Viterbi's steps through (frames, states). Updates `total`, and returns the back pointers.
 
     The best j for every i lies on the lower envelope of parabolas, which one sweep finds.
     """
     frames, states = costs.shape
     came_from = np.empty((frames, states), np.int16)
-    total, heights = np.zeros(states), np.empty(states)
-    hull = np.empty(states, np.int64)
+    heights, hull = np.empty(states), np.empty(states, np.int64)
     for frame in range(frames):
         top = -1
         for j in range(states):
@@ -73,11 +74,23 @@ def _best_path(costs: np.ndarray, penalty: float) -> np.ndarray:
                 at += 1
             j = came_from[frame, i] = hull[at]
             total[i] = heights[j] + penalty * i * (i - 2 * j) + costs[frame, i]
-    path = np.empty(frames, np.int64)
-    path[-1] = total.argmin()
-    for frame in range(frames - 1, 0, -1):
-        path[frame - 1] = came_from[frame, path[frame]]
-    return path
+    return came_from
+
+
+def _best_path(costs: Iterable[np.ndarray], states: int, penalty: float) -> np.ndarray:
+    """Through blocks of frames, where going from state j to i costs penalty * (i - j)^2."""
+    total = np.zeros(states)
+    came_from = [_advance(total, block, penalty) for block in costs]
+    path = [total.argmin()]
+    while came_from:
+        for pointers in came_from.pop()[::-1]:
+            path.append(pointers[path[-1]])
+    return np.array(path[-2::-1])
+
+
+def _normalised(inner: np.ndarray, energies: np.ndarray, ballast: float) -> np.ndarray:
+    scale = np.sqrt(energies + np.float32(ballast))
+    return np.asarray(np.divide(inner, scale, out=np.zeros_like(inner), where=scale > 0))
 
 
 def track_pitch(samples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -85,15 +98,16 @@ def track_pitch(samples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     signal = sliding_window_view(np.pad(samples, 8), len(_LOWPASS))[::DECIMATION] @ _LOWPASS
     frames = (len(signal) - WINDOW) // SHIFT + 1
     inner, energies = _correlate(np.pad(signal, (0, LAST_LAG)), frames)
-
-    def normalised(ballast: float) -> np.ndarray:
-        scale = np.sqrt(energies + np.float32(ballast))
-        return np.asarray(np.divide(inner, scale, out=np.zeros_like(inner), where=scale > 0))
-
+    blocks = [slice(first, first + BLOCK_FRAMES) for first in range(0, frames, BLOCK_FRAMES)]
     # The ballast pulls quiet frames to 0, so that the track runs on through them.
-    for_pitch = normalised(BALLAST * (WINDOW * float(signal.var(dtype=np.float64))) ** 2)
+    ballast = BALLAST * (WINDOW * float(signal.var(dtype=np.float64))) ** 2
+    for_pitch = (_normalised(inner[own], energies[own], ballast) for own in blocks)
     # torch multiplies, so that its setting for threads holds here too.
     preferred = torch.from_numpy(_INTERPOLATION * (SOFT_MIN_F0 * _LAGS - 1).astype(np.float32))
-    costs = (torch.from_numpy(for_pitch) @ preferred).numpy()
-    path = _best_path(costs, PENALTY * math.log(LAG_STEP) ** 2)
-    return (normalised(0) * _INTERPOLATION.T[path]).sum(axis=1), 1 / _LAGS[path]
+    costs = ((torch.from_numpy(own) @ preferred).numpy() for own in for_pitch)
+    path = _best_path(costs, len(_LAGS), PENALTY * math.log(LAG_STEP) ** 2)
+    at_pitch = (
+        (_normalised(inner[own], energies[own], 0) * _INTERPOLATION.T[path[own]]).sum(axis=1)
+        for own in blocks
+    )
+    return np.concatenate(list(at_pitch)), 1 / _LAGS[path]

@@ -58,7 +58,13 @@ def test_the_quick_viterbi_finds_the_path_of_the_plain_one(seed):
     path = [total.argmin()]
     for step in came_from[:0:-1]:
         path.insert(0, step[path[0]])
-    assert _best_path(costs, 0.003).tolist() == path
+    assert _best_path(np.split(costs, [1, 12]), 40, 0.003).tolist() == path
+
+
+def test_blocks_of_frames_change_no_feature(monkeypatch):
+    whole = espnet_geo.fbank_pitch(noise(2))
+    monkeypatch.setattr("espnet_geo.audio.pitch.BLOCK_FRAMES", 37)
+    np.testing.assert_allclose(espnet_geo.fbank_pitch(noise(2)), whole, atol=1e-5)
 
 
 @pytest.mark.parametrize(("samples", "frames"), [(0, 0), (399, 0), (400, 1), (559, 1), (560, 2)])
