@@ -30,7 +30,7 @@ def model_folder(source: str | Path) -> Path:
     if path.is_file():
         return _unpacked(path)
     # exp/typo is a slip, and no reason to go to the network.
-    if _HUB_NAME.fullmatch(str(source)) and not path.parent.exists() and path.suffix != ".zip":
+    if _HUB_NAME.fullmatch(str(source)) and path.parent.name != "exp" and path.suffix != ".zip":
         return cached_folder(str(source)) or _download(str(source))
     raise InputError(f"{source}: no such folder or archive")
 

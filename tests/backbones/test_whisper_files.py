@@ -63,6 +63,27 @@ def test_a_cached_copy_that_lacks_a_shard_is_completed(toy, fetch):
     assert load_backbone(fetch()).fingerprint == load_backbone(toy).fingerprint
 
 
+def test_a_name_is_fetched_beside_a_folder_called_as_its_owner(toy, fetch, tmp_path, monkeypatch):
+    (tmp_path / "some").mkdir()
+    monkeypatch.chdir(tmp_path)
+    assert load_backbone(fetch()).fingerprint == load_backbone(toy).fingerprint
+
+
+def test_a_download_that_drops_in_the_weights_is_one_line_and_goes_on(toy, fetch, monkeypatch):
+    whole = huggingface_hub.snapshot_download
+
+    def dropping(name, allow_patterns):
+        if any("safetensors" in pattern for pattern in allow_patterns):
+            raise RuntimeError("peer closed the connection\nand more")
+        return whole(name, allow_patterns)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(huggingface_hub, "snapshot_download", dropping)
+        with pytest.raises(InputError, match=r"^some/whisper: .*peer closed the connection$"):
+            fetch()
+    assert load_backbone(fetch()).fingerprint == load_backbone(toy).fingerprint
+
+
 def test_pickled_weights_are_fetched_only_where_there_are_no_others(toy, folder, fetch):
     state = WhisperForConditionalGeneration.from_pretrained(toy).state_dict()
     torch.save(state, folder / "pytorch_model.bin")

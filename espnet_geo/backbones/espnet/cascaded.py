@@ -51,6 +51,7 @@ _SUPPORTED: dict[str, tuple[object, ...]] = {
     "encoder_conf.interctc_use_conditioning": (False,),
     "model_conf.use_asr_feats": ("encoder",),
     "model_conf.joint_decoder": (False,),
+    "model_conf.task_labels": (False,),
 }
 _CONDITIONING = {
     "decoder": "condition_asr_decoder",

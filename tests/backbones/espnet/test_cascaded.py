@@ -161,3 +161,10 @@ def test_a_small_one_goes_through_the_whole_recipe(tmp_path, decoder):
     recognizer = espnet_geo.load(tmp_path / "exp/demo/model")
     assert recognizer.transcribe(noise(1), 16000).status == "unfamiliar"
     assert any(name.startswith(f"{own}/") for name in recognizer.bundle.adapters.layers)
+
+
+@pytest.mark.parametrize("setting", ["task_labels", "joint_decoder"])
+def test_a_variant_that_would_decode_wrongly_is_refused(setting):
+    small(**{setting: False})
+    with pytest.raises(InputError, match=f"model_conf.{setting} is True"):
+        small(**{setting: True})
