@@ -8,7 +8,7 @@ from typing import Any
 from espnet_geo.backbones.loading import family_of
 from espnet_geo.corpus.trained import TRAINED_SPEECH
 from espnet_geo.errors import InputError
-from espnet_geo.files import digest, read_json, read_mapping, read_text, short_digest
+from espnet_geo.files import digest, read_json, read_mapping, read_text, short_digest, text_digest
 from espnet_geo.language_models.loading import saved_files
 from espnet_geo.nn import weights
 from espnet_geo.nn.heads import HEADS
@@ -35,8 +35,10 @@ def _content(path: Path) -> object:
             return read_json(path)
         case ".yaml":
             return read_mapping(path)
-        case ".txt" | ".arpa":
+        case ".txt":
             return read_text(path).rstrip("\n")
+        case ".arpa":
+            return text_digest(path)
     return digest(path)
 
 

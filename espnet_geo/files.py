@@ -150,6 +150,15 @@ def digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()[:16]
 
 
+def text_digest(path: Path) -> str:
+    """Of a large text, whatever its line ends."""
+    hashed = hashlib.sha256()
+    with path.open("rb") as file:
+        while part := file.read(1 << 24):
+            hashed.update(part.translate(None, b"\r\n"))
+    return hashed.hexdigest()[:16]
+
+
 def short_digest(content: str | bytes, letters: int = 16) -> str:
     return hashlib.sha256(os.fsencode(content)).hexdigest()[:letters]
 

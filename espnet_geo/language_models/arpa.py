@@ -40,7 +40,9 @@ def text_form(path: Path) -> Path:
         raise InputError(
             f"{path}: is KenLM's binary form; give the ARPA file that it was built from"
         )
-    return path.with_suffix(".arpa") if is_binary else path
+    text = path.with_suffix(".arpa") if is_binary else path
+    refuse_large(text, text.stat().st_size, MAX_BYTES)
+    return text
 
 
 def _sections(path: Path, ids: dict[bytes, int]) -> list[tuple["array[int]", "array[float]"]]:
@@ -67,7 +69,6 @@ def _sections(path: Path, ids: dict[bytes, int]) -> list[tuple["array[int]", "ar
 
 
 def read_arpa(path: Path) -> Arpa:
-    refuse_large(path, path.stat().st_size, MAX_BYTES)
     ids: dict[bytes, int] = {}
     sections, levels = _sections(path, ids), list[Level]()
     if len(ids) < len(sections[0][0]):

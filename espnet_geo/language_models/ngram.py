@@ -1,6 +1,7 @@
 """An n-gram over tokens, with the scores of ESPnet's NgramFullScorer: logarithms to base 10."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -54,12 +55,20 @@ class _Level(NamedTuple):
         return torch.where(self.keys[rows] == keys, rows, len(self.keys) - 1)
 
 
+@lru_cache(maxsize=1)
+def _read(path: Path, fingerprint: str) -> tuple[list[str], list[_Level]]:
+    """Parsing is slow, and a recipe loads one file for each of its systems."""
+    words, levels = read_arpa(path)
+    return words, [*map(_Level.of, levels)]
+
+
 class Ngram(LanguageModel):
     saved_files = ("ngram.arpa",)
 
     def __init__(self, backbone: Backbone, path: Path) -> None:
         self._path = text_form(path)
-        (words, levels), self.fingerprint = read_arpa(self._path), digest(self._path)
+        self.fingerprint = digest(self._path)
+        words, self.levels = _read(self._path, self.fingerprint)
         ids, of_tokens = {word: number for number, word in enumerate(words)}, token_words(backbone)
         if START not in ids:
             raise InputError(f"{self._path}: has no {START}; give one as lmplz writes it")
@@ -71,7 +80,6 @@ class Ngram(LanguageModel):
             )
         self.words, self.start = len(words), ids[START]
         self.word_of = torch.tensor([ids.get(word, ids[UNKNOWN]) for word in of_tokens])
-        self.levels = [*map(_Level.of, levels)]
 
     def to(self, device: str) -> None:
         self.word_of = self.word_of.to(device)
