@@ -49,6 +49,13 @@ class Vocabulary(NamedTuple):
     may_loop: bool = False  # so the search ends a hypothesis that does
 
 
+class Encoded(NamedTuple):
+    """One utterance, for the search."""
+
+    frames: Tensor
+    interctc_ids: Mapping[int, list[int]] = {}  # the best path at each block with intermediate CTC
+
+
 class TrainingDefaults(NamedTuple):
     """A family's settings for a training set of up to `hours`."""
 
@@ -111,6 +118,7 @@ class Backbone(ABC):
     max_seconds: float = MAX_SECONDS
     stride: int  # feature frames for each of the encoder
     _unpacked: tuple[str, ...] = ()  # prefixes of the linear layers that need no packed weight
+    _tied_output: str | None = None  # the path of an embedding that also gives the logits
     _memories: int  # cross-attentions in the decoder
     batch_bytes = 160_000_000  # on a CPU, larger batches are no faster
     # How far a word reaches before its first CTC peak and after its last, in seconds.
@@ -301,8 +309,8 @@ class Backbone(ABC):
         """Whether `encode_for_search` merges like frames, to save work."""
         return False
 
-    def encode_for_search(self, model: Any, frames: Sequence[Tensor]) -> list[Tensor]:
-        return self.encode(model, frames)
+    def encode_for_search(self, model: Any, frames: Sequence[Tensor]) -> list[Encoded]:
+        return [*map(Encoded, self.encode(model, frames))]
 
     def encode_unadapted(self, frames: Sequence[Tensor], block: int | None = None) -> list[Tensor]:
         """What a head reads: the encoder's output with adapters off, and no padding."""
@@ -341,9 +349,10 @@ class Backbone(ABC):
     def with_own_encoder(self) -> Self:
         """A twin that has its own copy of the `encoding_parts`, and shares the rest."""
         own = set(self.encoding_parts().values())
-        shared = {id(part): part for part in self.model.children() if part not in own}
+        shared = {name: part for name, part in self.model.named_children() if part not in own}
         twin = copy.copy(self)
-        twin.model = copy.deepcopy(self.model, shared)
+        twin.model = copy.deepcopy(self.model, {id(part): part for part in shared.values()})
+        twin._unpacked += tuple(f"{name}." for name in shared)
         return twin
 
     @cached_property
@@ -389,4 +398,4 @@ class Backbone(ABC):
     def _packed_layers(self) -> dict[str, nn.Module]:
         """Those that inference runs through `packed_linear`."""
         used = ((p, m) for p, m in self.model.named_modules() if not p.startswith(self._unpacked))
-        return {path: layer for path, layer in used if isinstance(layer, nn.Linear)}
+        return {p: m for p, m in used if isinstance(m, nn.Linear) or p == self._tied_output}

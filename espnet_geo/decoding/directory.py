@@ -22,6 +22,7 @@ from espnet_geo.versions import versions
 # Speech is read, sorted by length and decoded in windows of about ten minutes.
 WINDOW_VALUES = 10_000_000
 _TABLES = ("token", "token_int", "score", "coords", "radius", "status", "skipped", "text")
+_INTERCTC = "encoder_interctc_layer{}.txt"
 
 log = logging.getLogger(__name__)
 Speech = Iterable[tuple[str, np.ndarray]]
@@ -117,6 +118,8 @@ def write_results(
             first.setdefault("status", {})[key] = transcript.status
         if transcript.radius_km:
             first.setdefault("radius", {})[key] = transcript.radius_km
+        for block, ids in transcript.interctc_ids.items():
+            first.setdefault(_INTERCTC.format(block), {})[key] = " ".join(tokens.names(ids))
         for rank, (ids, score) in enumerate(transcript.hypotheses, 1):
             lines = {
                 "text": tokens.decode(ids),
@@ -129,7 +132,7 @@ def write_results(
     if unplaced := first.get("status"):
         log.warning(f"{len(unplaced)} utterances got no place; 1best_recog/status says why")
     # What an earlier run left would pass for a result of this one.
-    for name in _TABLES:
+    for name in (*_TABLES, _INTERCTC.format("*")):
         for stale in folder.glob(f"*[0-9]best_recog/{name}"):
             stale.unlink()
     for rank, tables in ranks.items():

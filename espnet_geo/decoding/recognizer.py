@@ -3,8 +3,8 @@
 import copy
 import math
 import os
-from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, fields, replace
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from itertools import chain
 from typing import Any, NamedTuple
@@ -49,11 +49,13 @@ class Transcript:
     words: tuple[Word, ...] = ()  # if asked for
     is_cut: bool = False  # it ran into a loop, so speech after its end may have no text
     status: str = OK  # or why no place could be predicted
+    interctc_ids: Mapping[int, list[int]] = field(default_factory=dict, hash=False)  # by block
 
 
 class EncodedBatch(NamedTuple):
     indices: list[int]
     encoded: list[Tensor]
+    interctc_ids: list[Mapping[int, list[int]]]
     model: Any  # with the adapters for these utterances
     locations: list[Location]  # empty if there are none
 
@@ -217,7 +219,7 @@ class Recognizer:
                 if batch.locations and result.skipped != NO_SPEECH:
                     place, radius_km, _, status, _ = batch.locations[row]
                     result = replace(result, place=place, radius_km=radius_km, status=status)
-                yield index, result
+                yield index, replace(result, interctc_ids=batch.interctc_ids[row])
         yield from ((index, Transcript(skipped=why)) for index, why in skipped.items())
 
     def encode(
@@ -289,7 +291,9 @@ class Recognizer:
             for part in backbone.encoder_batches(frames):
                 of_part = _adapted(backbone.model, adapters, gates, part)
                 encoded += backbone.encode_for_search(of_part, frames[part])
-            yield EncodedBatch(own, encoded, model, [found[row] for row in rows] if found else [])
+            outputs, interctc_ids = map(list, zip(*encoded, strict=True))
+            locations = [found[row] for row in rows] if found else []
+            yield EncodedBatch(own, outputs, interctc_ids, model, locations)
 
     def _transcript(
         self, found: _Found, encoded: Tensor, speech: np.ndarray, timed: bool

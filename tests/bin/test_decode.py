@@ -10,7 +10,7 @@ from omniio.kaldi import save_ark
 from espnet_geo.bin import asr_inference
 from espnet_geo.decoding import recognizer
 from espnet_geo.formats.kaldi import read_texts
-from tests.helpers import as_published, geo, noise, refusal, write_tables
+from tests.helpers import as_published, geo, noise, random_backbone, refusal, write_tables
 
 
 @pytest.fixture
@@ -98,6 +98,16 @@ def test_a_stock_model_gives_the_stock_commands_files(finished, data, tmp_path):
         "1best_recog/token_int",
     ):
         assert read_texts(tmp_path / "ours" / name) == read_texts(tmp_path / "stock" / name)
+
+
+def test_intermediate_ctc_gives_the_stock_commands_files(data, tmp_path):
+    backbone = random_backbone(model_conf={"interctc_weight": 0.3}, interctc_layer_idx=[1])
+    backbone.save(tmp_path / "model")
+    for main, side in ((stock_inference.main, "stock"), (asr_inference.main, "ours")):
+        main(espnet_flags(tmp_path / "model/model.pth", data, tmp_path / side, "--beam_size", 1))
+    name = "1best_recog/encoder_interctc_layer1.txt"
+    assert all((expected := read_texts(tmp_path / "stock" / name)).values())
+    assert read_texts(tmp_path / "ours" / name) == expected
 
 
 @pytest.mark.parametrize(

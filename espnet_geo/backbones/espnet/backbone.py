@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import accumulate, batched, chain
 from pathlib import Path
@@ -18,7 +18,15 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from espnet_geo.audio.waveform import SAMPLE_RATE
-from espnet_geo.backbones.base import Backbone, Fetch, Loss, TrainingDefaults, Vocabulary, padded
+from espnet_geo.backbones.base import (
+    Backbone,
+    Encoded,
+    Fetch,
+    Loss,
+    TrainingDefaults,
+    Vocabulary,
+    padded,
+)
 from espnet_geo.backbones.espnet import files
 from espnet_geo.backbones.espnet.fast_layers import log_mel, move_position_tables, with_fast_layers
 from espnet_geo.backbones.espnet.stock_decoder import StockDecoder
@@ -43,6 +51,20 @@ _READ_PADDING = (
     "Conv1dLinear",
     "FastSelfAttention",
 )
+
+
+Outputs = tuple[Tensor, dict[int, Tensor]]  # the last block's, and those for intermediate CTC
+
+
+def unpadded(output: Any, lengths: Iterable[int]) -> list[Outputs]:
+    """Each utterance's part of what an ESPnet encoder returns."""
+    last, inner = output if isinstance(output, tuple) else (output, [])
+    rows = []
+    for row, length in enumerate(lengths):
+        padding = last.size(1) - length
+        own = {block: x[row, : x.size(1) - padding] for block, x in inner}
+        rows.append((last[row, :length], own))
+    return rows
 
 
 def _attention(layer: Any) -> Attention:
@@ -286,16 +308,30 @@ class EspnetBackbone(Backbone):
     def encode(
         self, model: Any, frames: Sequence[Tensor], block: int | None = None
     ) -> list[Tensor]:
+        return [last for last, _ in self._outputs(model, frames, block)]
+
+    def encode_for_search(self, model: Any, frames: Sequence[Tensor]) -> list[Encoded]:
+        return [
+            Encoded(last, {block: self._best_path(x) for block, x in inner.items() if self.has_ctc})
+            for last, inner in self._outputs(model, frames)
+        ]
+
+    def _best_path(self, encoded: Tensor) -> list[int]:
+        path = self.ctc_logits(encoded).argmax(dim=1).unique_consecutive().tolist()
+        unwritten = (self.vocabulary.blank, self.vocabulary.eos)
+        return [token for token in path if token not in unwritten]
+
+    def _outputs(
+        self, model: Any, frames: Sequence[Tensor], block: int | None = None
+    ) -> list[Outputs]:
         shortened = {"embed": self.model.encoder.embed.pos_enc}
         if block:
             shortened["encoders"] = MultiSequential(*list(model.encoder.encoders)[:block])
         encoder = with_fast_layers(view(model.encoder, shortened))
         rows, lengths = padded(frames)
         set_lengths(encoder, lengths)
-        encoded, _, _ = encoder(rows, lengths.cpu(), ctc=self.model.ctc)
-        if isinstance(encoded, tuple):  # the second item holds intermediate CTC outputs
-            encoded = encoded[0]
-        return [row[:length] for row, length in zip(encoded, map(len, frames), strict=True)]
+        output, _, _ = encoder(rows, lengths.cpu(), ctc=self.model.ctc)
+        return unpadded(output, map(len, frames))
 
     @property
     def _has_cached_decoder(self) -> bool:

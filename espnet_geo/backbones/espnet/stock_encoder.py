@@ -9,7 +9,7 @@ from espnet2.legacy.nets.pytorch_backend.transformer.repeat import MultiSequenti
 from torch import Tensor, nn
 
 from espnet_geo.backbones.base import padded
-from espnet_geo.backbones.espnet.backbone import EspnetBackbone
+from espnet_geo.backbones.espnet.backbone import EspnetBackbone, Outputs, unpadded
 from espnet_geo.backbones.espnet.fast_layers import has_fast_encoder, with_fast_products
 from espnet_geo.errors import InputError
 from espnet_geo.nn.adapters import Adapters, AdapterSettings
@@ -45,7 +45,7 @@ class StockEncoderBackbone(EspnetBackbone):
         bins = self.config["input_size"] or self.model.frontend.output_size()
         with torch.no_grad():
             inputs = (torch.zeros(features, bins) for features in _PROBED_FEATURES)
-            fewer, more = (len(self._forward(self.model, [own])[0]) for own in inputs)
+            fewer, more = (len(self._forward(self.model, [own])[0][0]) for own in inputs)
         short, long = _PROBED_FEATURES
         stride = round((long - short) / (more - fewer))
         return short - (fewer - 1) * stride, stride
@@ -68,9 +68,9 @@ class StockEncoderBackbone(EspnetBackbone):
     def subsample_all(self, features: Sequence[Tensor], model: Any = None) -> list[Tensor]:
         return [*map(self._normalised, features)]
 
-    def encode(
+    def _outputs(
         self, model: Any, frames: Sequence[Tensor], block: int | None = None
-    ) -> list[Tensor]:
+    ) -> list[Outputs]:
         shortened = {}
         if block and self._has_blocks:
             shortened["encoder.encoders"] = MultiSequential(*list(model.encoder.encoders)[:block])
@@ -78,15 +78,13 @@ class StockEncoderBackbone(EspnetBackbone):
         set_lengths(model, self._subsampled(torch.tensor([*map(len, frames)], device=self.device)))
         return self._forward(model, frames)
 
-    def _forward(self, model: Any, frames: Sequence[Tensor]) -> list[Tensor]:
+    def _forward(self, model: Any, frames: Sequence[Tensor]) -> list[Outputs]:
         model = self._faster(view(model, dict.fromkeys(("frontend", "normalize", "decoder"))))
         for part in model.encoder.modules():
             if type(part).__name__ == "RNNP":  # which drops out in eval too, so its text is random
                 part.dropout = 0.0
-        encoded, lengths = model.encode(*padded(frames))
-        if isinstance(encoded, tuple):  # the second item holds intermediate CTC outputs
-            encoded = encoded[0]
-        return [row[:length] for row, length in zip(encoded, lengths.tolist(), strict=True)]
+        output, lengths = model.encode(*padded(frames))
+        return unpadded(output, lengths.tolist())
 
     def encode_blocks(
         self, frames: Sequence[Tensor], blocks: Sequence[int], to_the_end: bool = False

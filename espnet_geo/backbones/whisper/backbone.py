@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from espnet_geo.backbones import transformers_base
-from espnet_geo.backbones.base import Choices, Loss, TrainingDefaults, Vocabulary, padded
+from espnet_geo.backbones.base import Choices, Encoded, Loss, TrainingDefaults, Vocabulary, padded
 from espnet_geo.backbones.transformers_base import TransformersBackbone
 from espnet_geo.backbones.whisper.features import LogMel
 from espnet_geo.backbones.whisper.model import Sizes, Whisper
@@ -80,6 +80,7 @@ class WhisperBackbone(TransformersBackbone):
     training_batch: ClassVar = {"cpu": 1, "cuda": 2}
     has_ctc, has_decoder = False, True
     batch_bytes = 1_000_000_000
+    _tied_output = "decoder.embed_tokens"
 
     @classmethod
     def files(cls, folder: Path) -> list[Path]:
@@ -132,7 +133,7 @@ class WhisperBackbone(TransformersBackbone):
         for path, layer in self.model.named_modules():
             for name, weight in layer.named_parameters(path, recurse=False):
                 if not (is_int8 and isinstance(layer, nn.Linear) and weight is layer.weight):
-                    is_wide = self._is_wide(path) and path != "decoder.embed_tokens"
+                    is_wide = self._is_wide(path) and path != self._tied_output
                     own = torch.float32 if is_wide else dtype
                     weight.data = self._unread.get(name, weight.data).to(device, own)
         if not is_int8:
@@ -224,9 +225,6 @@ class WhisperBackbone(TransformersBackbone):
         super()._save_side_files(folder)
         write_text(folder / GENERATION, json.dumps(self._generation, indent=1))
 
-    def _packed_layers(self) -> dict[str, nn.Module]:
-        return super()._packed_layers() | {"decoder.embed_tokens": self.model.decoder.embed_tokens}
-
     def trainable_parameters(self) -> Iterable[nn.Parameter]:
         sinusoids = self.model.encoder.embed_positions.weight
         return [parameter for parameter in self.model.parameters() if parameter is not sinusoids]
@@ -241,10 +239,10 @@ class WhisperBackbone(TransformersBackbone):
     def merges_frames(self) -> bool:
         return self.is_auto and self.precision == "int8" and self.blocks >= LEAST_MERGING_BLOCKS
 
-    def encode_for_search(self, model: Any, frames: Sequence[Tensor]) -> list[Tensor]:
+    def encode_for_search(self, model: Any, frames: Sequence[Tensor]) -> list[Encoded]:
         if not self.merges_frames or mixes_frames(model.encoder):
-            return self.encode(model, frames)
-        return [model.encoder.merged(self._log_mel.padded(mel)) for mel in frames]
+            return super().encode_for_search(model, frames)
+        return [Encoded(model.encoder.merged(self._log_mel.padded(mel))) for mel in frames]
 
     def encode(
         self, model: Any, frames: Sequence[Tensor], block: int | None = None
