@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
+import torch
+
 from espnet_geo.audio.opener import Media, refuse_long_recording
 from espnet_geo.bundle import Bundle
 from espnet_geo.decoding.recognizer import Recognizer
@@ -30,6 +32,7 @@ from espnet_geo.transcription.page import as_page
 from espnet_geo.transcription.placer import Placer
 from espnet_geo.transcription.speakers import Speakers
 from espnet_geo.transcription.transcriber import Transcriber
+from espnet_geo.workflow.threads import FreeCores, torch_threads
 
 WORKERS = {"transcribe": Transcriber, "align": Aligner, "locate": Placer}
 
@@ -67,16 +70,24 @@ def _readable(recordings: Sequence[Recording], batch: Batch) -> dict[Path, Media
 
 
 def _work(
-    job: RecordingJob, recordings: Sequence[Recording], media: dict[Path, Media], batch: Batch
+    job: RecordingJob,
+    recordings: Sequence[Recording],
+    media: dict[Path, Media],
+    batch: Batch,
+    free_cores: FreeCores | None,
 ) -> None:
     seconds = [math.ceil(media[recording.audio].seconds) for recording in recordings]
-    with progress("seconds of audio", range(sum(seconds))) as bar:
+    most_threads = torch.get_num_threads()
+    with progress("seconds of audio", range(sum(seconds))) as bar, torch_threads():
 
         def reached(start: float, length: int, share: float) -> None:
             bar.update(max(0, start + round(share * length) - bar.n))
+            if free_cores:  # a thread that has to wait for a core holds up all the others
+                torch.set_num_threads(min(most_threads, free_cores.count()))
 
         for recording, length in zip(recordings, seconds, strict=True):
             show = partial(reached, bar.n, length)
+            show(0)
             try:
                 batch.interviews.append(job.run(recording, show))
             except Exception as error:  # whatever it is, the other recordings may be sound
@@ -113,6 +124,7 @@ def run_batch(
     task: str = "transcribe",
 ) -> Batch:
     """Do one of the WORKERS' tasks for each recording."""
+    free_cores = FreeCores()
     recordings, batch = find_recordings(sources), Batch(output_dir)
     outline = read_boundary(options.boundary) if options.boundary else None
     if options.reads_turns:
@@ -129,7 +141,8 @@ def run_batch(
         worker = WORKERS[task](recognizer := load(), options)
         is_auto = recognizer.bundle.backbone.is_auto
         job = RecordingJob(worker, recognizer.settings, options, speakers, folder, is_auto)
-        _work(job, readable, media, batch)
+        # The number of threads may change a sum's last bit, so a chosen precision keeps them all.
+        _work(job, readable, media, batch, free_cores if is_auto else None)
         _write_overview(folder, batch, recognizer.bundle, outline)
     if not batch.failures:
         speakers.refuse_absent(batch.interviews)

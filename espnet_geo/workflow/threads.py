@@ -1,7 +1,12 @@
 """How many of the cores torch takes."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+import psutil
+
+LEAST_WATCHED_SECONDS = 1.0
 
 
 @contextmanager
@@ -15,3 +20,23 @@ def torch_threads(most: int | None = None, shared_by: int = 1) -> Iterator[None]
         yield
     finally:
         torch.set_num_threads(cores)
+
+
+class FreeCores:
+    """Counts the cores that other programs have left idle of late."""
+
+    def __init__(self) -> None:
+        self._count, self._last = psutil.cpu_count() or 1, self._clocks()
+
+    @staticmethod
+    def _clocks() -> tuple[float, float]:
+        """The time, and the CPU time that other programs have taken."""
+        taken = sum(getattr(psutil.cpu_times(), kind) for kind in ("user", "system"))
+        return time.monotonic(), taken - time.process_time()
+
+    def count(self) -> int:
+        if time.monotonic() - self._last[0] >= LEAST_WATCHED_SECONDS:
+            (then, taken_then), self._last = self._last, self._clocks()
+            busy = (self._last[1] - taken_then) / (self._last[0] - then)
+            self._count = max(1, round((psutil.cpu_count() or 1) - busy))
+        return self._count
