@@ -2,7 +2,9 @@
 
 import argparse
 import math
+import os
 import tempfile
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -19,10 +21,12 @@ from benchmarks.whisper_bundle import two_pass_bundle
 from espnet_geo.audio import vad
 from espnet_geo.decoding.recognizer import Recognizer
 from espnet_geo.normalisers import LETTERS, NORMALISERS
+from espnet_geo.parallel import map_all
 from espnet_geo.reports.table import Cell, ResultTable
 from espnet_geo.scoring.word_errors import WordErrors
 from espnet_geo.transcription import transcriber
 from espnet_geo.transcription.interview import Interview
+from espnet_geo.workflow.threads import torch_threads
 
 Clips = Sequence[fillets.Clip]
 normalise = NORMALISERS[LETTERS]
@@ -85,18 +89,30 @@ def _repeated(clips: Clips, times: int, work: Path) -> Path:
     return audio
 
 
+def _cpu_seconds(audio: Path, recognizer: Recognizer) -> float:
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])  # of this thread
+    started = time.thread_time()
+    transcribed(audio, recognizer, num_speakers=1)
+    return time.thread_time() - started
+
+
 def two_passes(args: argparse.Namespace, clips: Clips, audio: Path) -> None:
-    """Beside the bare backbone, for one speaker. The sides take turns."""
+    """Beside the bare backbone, for one speaker, in CPU time.
+
+    Both share one core at once, as a core's speed may drift by more than they differ.
+    """
     for model in args.models:
         bundles = two_pass_bundle(model), espnet_geo.load(model, language="nl").bundle
         sides = [Recognizer(bundle.to("cpu", args.dtype)) for bundle in bundles]
+        fillets.write_conversation(audio, clips[:1])
+        transcribed(audio, sides[0])  # for the imports
         for minutes in args.minutes:
             own = fillets.first_minutes([*clips] * math.ceil(minutes / 5), minutes)
             seconds = fillets.write_conversation(audio, own)[-1].end
-            jobs = [partial(transcribed, audio, side, num_speakers=1) for side in sides]
-            times = [[*map(seconds_taken, jobs)] for _ in range(args.repeats)]
-            both, bare = map(median, zip(*times, strict=True))
-            print(f"{model}, {seconds:.0f} s: {bare:.1f} s bare, and {both / bare - 1:.0%} more")
+            with torch_threads(1):
+                both, bare = map_all(partial(_cpu_seconds, audio), sides, len(sides))
+            more = f"{bare:.1f} s bare, and {both / bare - 1:.0%} more"
+            print(f"{model}, {seconds:.0f} s: {more}", flush=True)
 
 
 def _flags(args: argparse.Namespace, output_dir: Path) -> list[object]:

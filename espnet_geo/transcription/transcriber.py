@@ -19,7 +19,8 @@ from espnet_geo.errors import InputError
 from espnet_geo.formats.annotation import Annotation, Segment
 from espnet_geo.formats.tiers import DECODED
 from espnet_geo.geo.gazetteer import place_given
-from espnet_geo.grouping import group_by
+from espnet_geo.grouping import group_by, leading
+from espnet_geo.nn.heads import POOL_SECONDS
 from espnet_geo.text import join_words
 from espnet_geo.transcription.cutting import USUAL_CAP_SECONDS, Cutter
 from espnet_geo.transcription.interview import LOCATED, WHOLE_RECORDING, Interview, SpeakerPlace
@@ -99,12 +100,14 @@ class Transcriber:
         together = self._options.pool == "recording"
         group_of = {s: "" if together and s not in left_out else s for s in speakers}
         # A recording's start is often the interviewer's, so a speaker's segments come at random.
-        drawn = []
+        windows = []
         for own in group_by(segments, lambda segment: group_of[segment.speaker]).values():
             shuffled = Random(0).sample(own, len(own))
             shuffled.sort(key=lambda segment: segment.seconds < 1)  # a mere `ja` says little
-            drawn += shuffled
-        windows = pack(drawn, self._packed_seconds, lambda s: group_of[s.speaker])
+            # The rest is heard only in place of what is unusable, so it fills up no window.
+            enough = len(leading(shuffled, lambda segment: segment.seconds, POOL_SECONDS))
+            for part in (shuffled[:enough], shuffled[enough:]):
+                windows += pack(part, self._packed_seconds, lambda s: group_of[s.speaker])
         groups = (group_of[window.segments[0].speaker] for window in windows)
         speech = (window.samples(sounds, self._rate) for window in windows)
         found = self._locator.pooled(zip(groups, speech, strict=True))
