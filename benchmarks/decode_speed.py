@@ -9,7 +9,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import cycle, islice, product
+from itertools import batched, cycle, islice, product
 from pathlib import Path
 from statistics import fmean, median
 from typing import Any, NamedTuple
@@ -21,7 +21,7 @@ from espnet2.bin.asr_inference import Speech2Text
 from torch.utils.flop_counter import FlopCounterMode
 
 import espnet_geo
-from benchmarks.measure import run_python, seconds_taken
+from benchmarks.measure import run_python, seconds_taken, sharing_a_core
 from benchmarks.paper_size import random_bundle
 from espnet_geo.audio.waveform import SAMPLE_RATE
 from espnet_geo.formats.kaldi import write_table
@@ -170,6 +170,29 @@ def cell(folder: Path, name: str, beam: int, count: int, precision: str) -> list
     return rows
 
 
+def on_one_core(folder: Path, name: str, beam: int, count: int, reduced: str) -> None:
+    """For a machine whose speed drifts. Warm, with stock at both its batch sizes."""
+    lengths = LENGTHS[name]
+    search, waves = search_for(lengths, beam), noise(list(islice(cycle(lengths), count)))
+    size = max(2, round(STOCK_BATCH_SECONDS / fmean(lengths)))
+    alone, together = (stock_model(folder / "stock", **search) for _ in range(2))
+    ways: dict[str, Callable[[list[np.ndarray]], object]] = {
+        "Stock": lambda own: [*map(alone, own)],
+        "Stock, batched": lambda own: [together.batch_decode([*b]) for b in batched(own, size)],
+    }
+    for precision in ("float32", reduced):
+        ours = espnet_geo.load(folder / "ours", dtype=precision, **search)
+        ways[f"Ours, {precision}"] = partial(ours.transcribe_all, sample_rate=SAMPLE_RATE)
+    for way in ways.values():
+        way(waves[:2])
+    times = sharing_a_core([partial(way, waves) for way in ways.values()])
+    rows: list[list[Cell]] = [
+        [way, f"{seconds / count:.3f}", f"{min(times[:2]) / seconds:.2f}"]
+        for way, seconds in zip(ways, times, strict=True)
+    ]
+    print(ResultTable([f"{name}, beam {beam}", "Seconds", "x stock's fastest"], rows).markdown())
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--lengths", nargs="*", choices=LENGTHS, default=list(LENGTHS))
@@ -178,6 +201,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3, help="of the first table")
     parser.add_argument("--ngpu", type=int, choices=(0, 1), default=0, help="for the first alone")
     parser.add_argument("--reduced", default="auto", help="the precision beside float32")
+    parser.add_argument("--one_core", action="store_true", help="all sides at once, in CPU time")
     args = parser.parse_args()
     logging.disable(logging.WARNING)  # stock ESPnet warns of each fixed-length output
     with tempfile.TemporaryDirectory() as name:
@@ -188,7 +212,9 @@ def main() -> None:
         if args.rounds:
             random_bundle(cascaded=True).save(folder / "cascaded")
             headline(folder, args.rounds, device_for(args.ngpu), args.reduced)
-        if args.ngpu:
+        for length, beam in product(args.lengths, args.beams) if args.one_core else ():
+            on_one_core(folder, length, beam, args.many or MANY[length], args.reduced)
+        if args.ngpu or args.one_core:
             return
         rows = []
         for length, beam in product(args.lengths, args.beams):

@@ -2,9 +2,7 @@
 
 import argparse
 import math
-import os
 import tempfile
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -16,17 +14,15 @@ from unittest.mock import patch
 
 import espnet_geo
 from benchmarks import fillets
-from benchmarks.measure import run_command, seconds_taken
+from benchmarks.measure import run_command, seconds_taken, sharing_a_core
 from benchmarks.whisper_bundle import two_pass_bundle
 from espnet_geo.audio import vad
 from espnet_geo.decoding.recognizer import Recognizer
 from espnet_geo.normalisers import LETTERS, NORMALISERS
-from espnet_geo.parallel import map_all
 from espnet_geo.reports.table import Cell, ResultTable
 from espnet_geo.scoring.word_errors import WordErrors
 from espnet_geo.transcription import transcriber
 from espnet_geo.transcription.interview import Interview
-from espnet_geo.workflow.threads import torch_threads
 
 Clips = Sequence[fillets.Clip]
 normalise = NORMALISERS[LETTERS]
@@ -89,18 +85,8 @@ def _repeated(clips: Clips, times: int, work: Path) -> Path:
     return audio
 
 
-def _cpu_seconds(audio: Path, recognizer: Recognizer) -> float:
-    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])  # of this thread
-    started = time.thread_time()
-    transcribed(audio, recognizer, num_speakers=1)
-    return time.thread_time() - started
-
-
 def two_passes(args: argparse.Namespace, clips: Clips, audio: Path) -> None:
-    """Beside the bare backbone, for one speaker, in CPU time.
-
-    Both share one core at once, as a core's speed may drift by more than they differ.
-    """
+    """Beside the bare backbone, for one speaker."""
     for model in args.models:
         bundles = two_pass_bundle(model), espnet_geo.load(model, language="nl").bundle
         sides = [Recognizer(bundle.to("cpu", args.dtype)) for bundle in bundles]
@@ -109,8 +95,8 @@ def two_passes(args: argparse.Namespace, clips: Clips, audio: Path) -> None:
         for minutes in args.minutes:
             own = fillets.first_minutes([*clips] * math.ceil(minutes / 5), minutes)
             seconds = fillets.write_conversation(audio, own)[-1].end
-            with torch_threads(1):
-                both, bare = map_all(partial(_cpu_seconds, audio), sides, len(sides))
+            jobs = [partial(transcribed, audio, side, num_speakers=1) for side in sides]
+            both, bare = sharing_a_core(jobs)
             more = f"{bare:.1f} s bare, and {both / bare - 1:.0%} more"
             print(f"{model}, {seconds:.0f} s: {more}", flush=True)
 

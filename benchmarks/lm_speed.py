@@ -17,7 +17,7 @@ from espnet2.tasks.lm import LMTask
 
 import espnet_geo
 from benchmarks.decode_speed import noise, search_for, stock_model
-from benchmarks.measure import seconds_taken
+from benchmarks.measure import seconds_taken, sharing_a_core
 from benchmarks.paper_size import random_bundle
 from espnet_geo.audio.waveform import SAMPLE_RATE
 from espnet_geo.language_models.arpa import write_arpa
@@ -45,13 +45,15 @@ def save_language_model(kind: str, tokens: list[str], folder: Path) -> dict[str,
     return {"lm_file": folder / "lm.pth", "lm_train_config": folder / "lm.yaml", "lm_weight": 0.3}
 
 
-def row_of(kind: str, tokens: list[str], folder: Path) -> list[Cell]:
+def row_of(kind: str, tokens: list[str], folder: Path, one_core: bool) -> list[Cell]:
     search = search_for([10], 20) | save_language_model(kind, tokens, folder)
     ours, waves = espnet_geo.load(folder / "ours", **search), noise([10] * UTTERANCES)
     first = ours.transcribe(waves[0], SAMPLE_RATE)
-    seconds = seconds_taken(partial(ours.transcribe_all, waves, SAMPLE_RATE)) / UTTERANCES
     ours.bundle.export(folder / "folded", first.place)
-    theirs = seconds_taken(partial(stock_model(folder / "folded", **search), waves[0]))
+    stock = stock_model(folder / "folded", **search)
+    jobs = [partial(ours.transcribe_all, waves, SAMPLE_RATE), partial(stock, waves[0])]
+    in_all, theirs = sharing_a_core(jobs) if one_core else map(seconds_taken, jobs)
+    seconds = in_all / UTTERANCES
     exact = stock_model(folder / "folded", ctc_window_margin=0, **search)(waves[0])[0][2]
     is_same = exact == first.hypotheses[0].token_ids
     return [kind, theirs, f"{seconds:.2f}", theirs / seconds, "yes" if is_same else "no"]
@@ -60,11 +62,13 @@ def row_of(kind: str, tokens: list[str], folder: Path) -> list[Cell]:
 def main() -> None:
     parser, kinds = argparse.ArgumentParser(description=__doc__), [*NEURAL, "ngram"]
     parser.add_argument("--kinds", nargs="+", choices=kinds, default=kinds)
+    parser.add_argument("--one_core", action="store_true", help="both sides at once, in CPU time")
+    args = parser.parse_args()
     logging.disable(logging.WARNING)  # stock ESPnet warns of each fixed-length output
     with tempfile.TemporaryDirectory() as name:
         (bundle := random_bundle()).save(Path(name, "ours"))
         tokens = bundle.backbone.tokens.names(range(bundle.backbone.vocabulary.size))
-        rows = [row_of(kind, tokens, Path(name)) for kind in parser.parse_args().kinds]
+        rows = [row_of(kind, tokens, Path(name), args.one_core) for kind in args.kinds]
     header = ["10 s, beam 20", "Stock s", "Ours s", "x stock", "Same hypothesis"]
     print(ResultTable(header, rows).markdown())
 

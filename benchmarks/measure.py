@@ -1,10 +1,14 @@
 """Time and memory, for the other benchmarks."""
 
+import os
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
+
+from espnet_geo.parallel import map_all
+from espnet_geo.workflow.threads import torch_threads
 
 
 class Cost(NamedTuple):
@@ -19,6 +23,19 @@ def seconds_taken(job: Callable[[], object]) -> float:
     if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
         torch.cuda.synchronize()
     return time.perf_counter() - started
+
+
+def sharing_a_core(jobs: Sequence[Callable[[], object]]) -> list[float]:
+    """Each job's CPU time, while all run at once. A drift in the core's speed hits them alike."""
+
+    def cpu_seconds(job: Callable[[], object]) -> float:
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])  # of this thread
+        started = time.thread_time()
+        job()
+        return time.thread_time() - started
+
+    with torch_threads(1):
+        return map_all(cpu_seconds, jobs, len(jobs))
 
 
 def run_python(*arguments: object) -> Cost:

@@ -118,7 +118,7 @@ class Backbone(ABC):
     max_seconds: float = MAX_SECONDS
     stride: int  # feature frames for each of the encoder
     _unpacked: tuple[str, ...] = ()  # prefixes of the linear layers that need no packed weight
-    _tied_output: str | None = None  # the path of an embedding that also gives the logits
+    _also_linear: tuple[str, ...] = ()  # suffixes of the other layers that run as linear ones
     _memories: int  # cross-attentions in the decoder
     batch_bytes = 160_000_000  # on a CPU, larger batches are no faster
     # How far a word reaches before its first CTC peak and after its last, in seconds.
@@ -398,4 +398,4 @@ class Backbone(ABC):
     def _packed_layers(self) -> dict[str, nn.Module]:
         """Those that inference runs through `packed_linear`."""
         used = ((p, m) for p, m in self.model.named_modules() if not p.startswith(self._unpacked))
-        return {p: m for p, m in used if isinstance(m, nn.Linear) or p == self._tied_output}
+        return {p: m for p, m in used if isinstance(m, nn.Linear) or p.endswith(self._also_linear)}

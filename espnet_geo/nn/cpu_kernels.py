@@ -60,9 +60,9 @@ def add_linear(y: Tensor, x: Tensor, weight: Tensor) -> Tensor:
 
 
 def packed_linear(layer: Any, x: Tensor) -> Tensor:
-    """With the copy of its weight that `prepack_weight` gave the layer, if it has one."""
+    """A linear layer or a pointwise convolution, with any weight that `prepack_weight` gave it."""
     packed, bias = vars(layer).get("packed"), layer._parameters.get("bias")
-    weight = packed.weight if packed else layer.weight
+    weight = packed.weight if packed else layer.weight.flatten(1)
     return weight(x, bias) if isinstance(weight, Int8) else linear(x, weight, bias)
 
 
@@ -88,7 +88,7 @@ def prepack_weight(layer: Any, int8: bool, has_few_rows: bool, dtype: torch.dtyp
     """Give the layer a second copy of its weight, where one is quicker. `dtype` is its input's."""
     is_quicker = int8 or (has_few_rows and suits_onednn(layer.weight))
     by_fbgemm = int8 and has_few_rows and dtype == torch.float32 and has_int8(by_fbgemm=True)
-    layer.packed = Packed(layer.weight, int8, by_fbgemm) if is_quicker else None
+    layer.packed = Packed(layer.weight.flatten(1), int8, by_fbgemm) if is_quicker else None
 
 
 def rows_at(tensor: Tensor, index: Tensor) -> Tensor:

@@ -122,6 +122,7 @@ class EspnetBackbone(Backbone):
     )
     float32_parts = ("frontend", "normalize")
     _unpacked: tuple[str, ...] = ("ctc.", "encoder.embed.")
+    _also_linear = ("pointwise_conv1", "pointwise_conv2")
 
     @classmethod
     def describes(cls, config: Mapping[str, Any]) -> bool:

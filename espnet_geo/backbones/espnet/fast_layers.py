@@ -15,7 +15,7 @@ from espnet2.legacy.nets.pytorch_backend.conformer.swish import Swish
 from torch import Tensor, nn
 from torch.nn import functional
 
-from espnet_geo.nn.cpu_kernels import OneDnnLinear, attend_head, linear, suits_onednn
+from espnet_geo.nn.cpu_kernels import OneDnnLinear, attend_head, linear, packed_linear, suits_onednn
 
 # On import, ESPnet prints a failure about Flash Attention, which nothing here needs.
 with redirect_stderr(io.StringIO()):
@@ -36,7 +36,7 @@ def has_fast_encoder(config: Mapping[str, Any]) -> bool:
 
 class _Swish(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
-        return functional.silu(x)
+        return functional.silu(x, inplace=not x.requires_grad)
 
 
 class _ChannelsLast(nn.Sequential):
@@ -54,7 +54,7 @@ class _Convolution(nn.Module):
 
     def forward(self: Any, x: Tensor, mask_pad: Tensor) -> Tensor:
         first, depthwise, last = self.pointwise_conv1, self.depthwise_conv, self.pointwise_conv2
-        x = functional.glu(linear(x, first.weight[..., 0], first.bias)) * mask_pad.mT
+        x = functional.glu(packed_linear(first, x)) * mask_pad.mT
         # (utterances, channels, 1, frames)
         x = functional.conv2d(
             x[:, None].permute(0, 3, 1, 2),
@@ -65,7 +65,7 @@ class _Convolution(nn.Module):
         )
         frames = x.permute(0, 2, 3, 1)[:, 0]
         x = self.activation(self.norm(frames.flatten(0, 1))).view(frames.shape)
-        return linear(x, last.weight[..., 0], last.bias)
+        return packed_linear(last, x)
 
 
 def _by_head(

@@ -80,7 +80,7 @@ class WhisperBackbone(TransformersBackbone):
     training_batch: ClassVar = {"cpu": 1, "cuda": 2}
     has_ctc, has_decoder = False, True
     batch_bytes = 1_000_000_000
-    _tied_output = "decoder.embed_tokens"
+    _also_linear = ("decoder.embed_tokens",)
 
     @classmethod
     def files(cls, folder: Path) -> list[Path]:
@@ -133,7 +133,7 @@ class WhisperBackbone(TransformersBackbone):
         for path, layer in self.model.named_modules():
             for name, weight in layer.named_parameters(path, recurse=False):
                 if not (is_int8 and isinstance(layer, nn.Linear) and weight is layer.weight):
-                    is_wide = self._is_wide(path) and path != self._tied_output
+                    is_wide = self._is_wide(path) and path != "decoder.embed_tokens"
                     own = torch.float32 if is_wide else dtype
                     weight.data = self._unread.get(name, weight.data).to(device, own)
         if not is_int8:
