@@ -33,6 +33,10 @@ def join_words(words: Iterable[str]) -> str:
     return _SPACE_BETWEEN_UNSPACED.sub("", " ".join(words))
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
 def clean_text(text: str) -> str:
     """Composed letters and single spaces, with nothing invisible."""
     if not text.isprintable():

@@ -197,7 +197,7 @@ def run_stages(
                 check_machine()
                 is_long = step.name == "features" or step.where is Where.PROCESS_GROUP
                 if (is_long or stage.asked_by) and not is_checked:
-                    _check_training(run, numbers)
+                    _check_training(fitted_run(asked) if run.is_repeat else run, numbers)
                     is_checked = True
                 log_name = f"{number:02d}_{step.name}"
                 background.run(

@@ -137,6 +137,15 @@ def test_a_second_run_redoes_nothing_and_a_seed_is_given_once(finished, exp, cap
     assert "give 0 to" in refusal(*own, "--seeds", 3, -1)
 
 
+def test_a_seed_is_added_to_a_run_that_is_done(finished, tmp_path, capsys):
+    own = [*flags(finished, tmp_path, comparison={"controls": False}), "--stop_stage", 5]
+    geo(*own)
+    redone(capsys)
+    geo(*own, "--seeds", 0, 1)
+    assert redone(capsys) == ["backbone", "finetuned"]
+    assert (tmp_path / "exp/demo/seeds/1/finetuned/model.pth").is_file()
+
+
 def test_compare_gives_means_over_seeds_and_over_nothing_else(exp, tmp_path):
     shutil.copytree(exp / "results", tmp_path / "rank8/results")
     scores = json.loads((path := tmp_path / "rank8/results/scores.json").read_text())

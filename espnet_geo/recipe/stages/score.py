@@ -29,6 +29,7 @@ from espnet_geo.scoring.evaluation import EvaluationSet
 from espnet_geo.scoring.scores import SCORES, Scores
 from espnet_geo.scoring.tables import Entries, Entry
 from espnet_geo.scoring.word_errors import References
+from espnet_geo.text import counted
 from espnet_geo.workflow import Job, Step
 
 # In the order of the page, with their stages.
@@ -203,13 +204,13 @@ def _entries(run: Experiment, test: EvaluationSet) -> Iterator[tuple[str, Entry]
 
 def _write_summary(page: Document, run: Experiment, test: EvaluationSet, entries: Entries) -> None:
     places = {utterance.place for utterance in test.utterances if utterance.place}
-    origin = f" from {len(places)} places" if places else ""
+    origin = f" from {counted(len(places), 'place')}" if places else ""
     page.say(
         f"# Results of {markdown_text(run.name)}",
         markdown_text(run.note()),
         f"Error rates are in percent, on the {run.config.evaluate_on} set: "
-        f"{test.words.sum():,} words in {len(test.utterances):,} utterances, "
-        f"by {test.speakers.max() + 1} speakers{origin}.\n"
+        f"{counted(test.words.sum(), 'word')} in {counted(len(test.utterances), 'utterance')}, "
+        f"by {counted(test.speakers.max() + 1, 'speaker')}{origin}.\n"
         f"{systems.held_out_claim(run, run.config.evaluate_on)} Text is normalised with "
         f"`{test.references.normaliser}`.",
     )
