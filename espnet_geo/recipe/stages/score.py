@@ -204,13 +204,14 @@ def _entries(run: Experiment, test: EvaluationSet) -> Iterator[tuple[str, Entry]
 
 def _write_summary(page: Document, run: Experiment, test: EvaluationSet, entries: Entries) -> None:
     places = {utterance.place for utterance in test.utterances if utterance.place}
+    words = counted(int(test.words.sum()), "word")
     origin = f" from {counted(len(places), 'place')}" if places else ""
     page.say(
         f"# Results of {markdown_text(run.name)}",
         markdown_text(run.note()),
         f"Error rates are in percent, on the {run.config.evaluate_on} set: "
-        f"{counted(test.words.sum(), 'word')} in {counted(len(test.utterances), 'utterance')}, "
-        f"by {counted(test.speakers.max() + 1, 'speaker')}{origin}.\n"
+        f"{words} in {counted(len(test.utterances), 'utterance')}, "
+        f"by {counted(int(test.speakers.max()) + 1, 'speaker')}{origin}.\n"
         f"{systems.held_out_claim(run, run.config.evaluate_on)} Text is normalised with "
         f"`{test.references.normaliser}`.",
     )
