@@ -1,5 +1,6 @@
 """Recordings and arrays as the mono samples that a model takes."""
 
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -143,7 +144,9 @@ def convert(source: Source, target: Path, channel: int | None = None) -> None:
 
 
 def convert_to_flac(source: Source, target: Path, channel: int | None = None) -> None:
-    with soundfile.SoundFile(bytes(target), "w", SAMPLE_RATE, 1, format="FLAC") as flac:
+    # On Windows libsndfile reads bytes in the code page. Elsewhere only bytes can hold any name.
+    name = str(target) if sys.platform == "win32" else bytes(target)
+    with soundfile.SoundFile(name, "w", SAMPLE_RATE, 1, format="FLAC") as flac:
         for block in _as_pcm_blocks(source, target.parent, channel):
             flac.write(block)
 

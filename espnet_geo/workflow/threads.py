@@ -31,8 +31,8 @@ class FreeCores:
     @staticmethod
     def _clocks() -> tuple[float, float]:
         """The time, and the CPU time that other programs have taken."""
-        taken = sum(getattr(psutil.cpu_times(), kind) for kind in ("user", "system"))
-        return time.monotonic(), taken - time.process_time()
+        taken = psutil.cpu_times()
+        return time.monotonic(), taken.user + taken.system - time.process_time()
 
     def count(self) -> int:
         if time.monotonic() - self._last[0] >= LEAST_WATCHED_SECONDS:

@@ -1,12 +1,15 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import soundfile
 
 from benchmarks.corpus_forms import write_rows
+from espnet_geo.audio.reading import convert_to_flac
 from espnet_geo.corpus.speech import waveforms
 from espnet_geo.errors import InputError
 from espnet_geo.formats.utterance import Utterance
-from tests.helpers import read_corpus
+from tests.helpers import read_corpus, write_audio
 
 HEADER = ("audio", "text", "speaker", "lat", "lon", "start", "end", "channel")
 
@@ -45,3 +48,18 @@ def test_an_mp3_without_its_length_tag_is_read_to_its_end(tmp_path):
     [(_, direct)] = waveforms([Utterance("u", "r", tmp_path / "a.mp3", 18, 19)], 16000)
     assert imported.std() == pytest.approx(0.4 / np.sqrt(2), rel=0.02)
     np.testing.assert_allclose(imported, direct, atol=2**-15)
+
+
+@pytest.mark.parametrize(("platform", "kind"), [("win32", str), ("linux", bytes)])
+def test_a_flac_copy_is_named_as_libsndfile_needs_there(tmp_path, monkeypatch, platform, kind):
+    source, names, opener = write_audio(tmp_path / "a.wav"), [], soundfile.SoundFile
+    with monkeypatch.context() as patch:
+        patch.setattr("espnet_geo.audio.reading.sys", SimpleNamespace(platform=platform))
+        patch.setattr(
+            soundfile,
+            "SoundFile",
+            lambda name, *a, **k: names.append(name) or opener(name, *a, **k),
+        )
+        convert_to_flac(source, tmp_path / "Liège.flac")
+    assert [type(name) for name in names] == [kind]
+    assert soundfile.info(tmp_path / "Liège.flac").duration == 2
