@@ -154,8 +154,9 @@ def text_digest(path: Path) -> str:
     """Of a large text, whatever its line ends."""
     hashed = hashlib.sha256()
     with path.open("rb") as file:
-        while part := file.read(1 << 24):
-            hashed.update(part.translate(None, b"\r\n"))
+        for line in file:
+            if text := line.rstrip(b"\r\n"):
+                hashed.update(text + b"\n")
     return hashed.hexdigest()[:16]
 
 
