@@ -50,6 +50,10 @@ def search_for(lengths: Sequence[int], beam: int) -> dict[str, Any]:
     }
 
 
+def stock_batch_size(lengths: Sequence[int]) -> int:
+    return max(2, round(STOCK_BATCH_SECONDS / fmean(lengths)))
+
+
 def stock_model(folder: Path, **search: Any) -> Speech2Text:
     return Speech2Text(folder / "config.yaml", folder / "model.pth", **search)
 
@@ -156,7 +160,7 @@ def cell(folder: Path, name: str, beam: int, count: int, precision: str) -> list
         return run_command(folder, lengths, search, "espnet_geo.bin.asr_inference", *flags)
 
     many = list(islice(cycle(lengths), count))
-    size = max(2, round(STOCK_BATCH_SECONDS / fmean(lengths)))
+    size = stock_batch_size(lengths)
     alone = stock(lengths)
     best = min(alone, stock(sorted(many[: max(size, len(lengths))]), "--batch_size", size))
     floor, rows = operations(folder, lengths, beam) / peak_rate(torch.float32), []
@@ -174,7 +178,7 @@ def on_one_core(folder: Path, name: str, beam: int, count: int, reduced: str) ->
     """For a machine whose speed drifts. Warm, with stock at both its batch sizes."""
     lengths = LENGTHS[name]
     search, waves = search_for(lengths, beam), noise(list(islice(cycle(lengths), count)))
-    size = max(2, round(STOCK_BATCH_SECONDS / fmean(lengths)))
+    size = stock_batch_size(lengths)
     alone, together = (stock_model(folder / "stock", **search) for _ in range(2))
     ways: dict[str, Callable[[list[np.ndarray]], object]] = {
         "Stock": lambda own: [*map(alone, own)],
@@ -212,8 +216,9 @@ def main() -> None:
         if args.rounds:
             random_bundle(cascaded=True).save(folder / "cascaded")
             headline(folder, args.rounds, device_for(args.ngpu), args.reduced)
-        for length, beam in product(args.lengths, args.beams) if args.one_core else ():
-            on_one_core(folder, length, beam, args.many or MANY[length], args.reduced)
+        if args.one_core:
+            for length, beam in product(args.lengths, args.beams):
+                on_one_core(folder, length, beam, args.many or MANY[length], args.reduced)
         if args.ngpu or args.one_core:
             return
         rows = []

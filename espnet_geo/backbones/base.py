@@ -48,6 +48,11 @@ class Vocabulary(NamedTuple):
     most_steps: int | None = None  # None: as many as the utterance has frames
     may_loop: bool = False  # so the search ends a hypothesis that does
 
+    def collapsed(self, ctc_path: Tensor) -> list[int]:
+        """The tokens that a path with one for each frame spells."""
+        tokens = ctc_path.unique_consecutive().tolist()
+        return [token for token in tokens if token not in (self.blank, self.eos)]
+
 
 class Encoded(NamedTuple):
     """One utterance, for the search."""

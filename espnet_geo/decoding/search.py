@@ -153,6 +153,4 @@ def beam_search(
 def greedy_ctc(logits: Tensor, vocabulary: Vocabulary) -> Hypothesis:
     """The best path through (frames, vocabulary)."""
     scores, path = logits.log_softmax(dim=1).max(dim=1)
-    unwritten = (vocabulary.blank, vocabulary.eos)
-    ids = [token for token in path.unique_consecutive().tolist() if token not in unwritten]
-    return Hypothesis(ids, float(scores.sum()))
+    return Hypothesis(vocabulary.collapsed(path), float(scores.sum()))

@@ -318,9 +318,7 @@ class EspnetBackbone(Backbone):
         ]
 
     def _best_path(self, encoded: Tensor) -> list[int]:
-        path = self.ctc_logits(encoded).argmax(dim=1).unique_consecutive().tolist()
-        unwritten = (self.vocabulary.blank, self.vocabulary.eos)
-        return [token for token in path if token not in unwritten]
+        return self.vocabulary.collapsed(self.ctc_logits(encoded).argmax(dim=1))
 
     def _outputs(
         self, model: Any, frames: Sequence[Tensor], block: int | None = None
